@@ -1,0 +1,1 @@
+//! A read-only Kubernetes aggregated API server for rows held in memory.

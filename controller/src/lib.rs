@@ -1,0 +1,3 @@
+//! Chandler's provisioner, attacher, resizer and capacity tracker.
+
+pub mod config;

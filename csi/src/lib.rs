@@ -1,0 +1,1 @@
+//! gRPC bindings for the part of the Container Storage Interface that Chandler uses.

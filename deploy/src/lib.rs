@@ -1,0 +1,1 @@
+//! Builds Chandler's images and checks its manifests.

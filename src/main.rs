@@ -1,0 +1,3 @@
+//! The `chandler` binary.
+
+fn main() {}
