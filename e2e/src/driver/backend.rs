@@ -1,0 +1,202 @@
+//! The storage system behind the driver: pools, volumes and snapshots, as a log of changes.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    io,
+    path::Path,
+    time::SystemTime,
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Pool, Segment, log::Log};
+
+/// A volume as the backend knows it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Volume {
+    /// The handle: `vol-` and a number that is never reused.
+    pub id: String,
+    /// The name that it was created under.
+    pub name: String,
+    /// Its size.
+    pub bytes: i64,
+    /// Whether it is a raw block device.
+    pub block: bool,
+    /// Its pool's name.
+    pub pool: String,
+    /// Its pool's segment.
+    pub segment: Segment,
+    /// The parameters that it was created with.
+    pub parameters: BTreeMap<String, String>,
+    /// The mutable parameters now in force.
+    pub mutable_parameters: BTreeMap<String, String>,
+    /// What it was made from. Only the origin is kept; no data is copied.
+    pub source: Option<Source>,
+    /// The nodes that it is attached to.
+    pub nodes: BTreeSet<String>,
+    /// Those of them that may only read.
+    pub read_only_nodes: BTreeSet<String>,
+}
+
+/// Where a volume's content came from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Source {
+    /// The snapshot with this ID.
+    Snapshot(String),
+    /// The volume with this ID.
+    Volume(String),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Change {
+    PutPool(Pool),
+    PutVolume(Volume),
+    RemoveVolume(String),
+    PutSnapshot { id: String, bytes: i64 },
+    RemoveSnapshot(String),
+}
+
+/// A pool and how full it has been.
+pub(super) struct Usage {
+    pub pool: Pool,
+    /// The bytes in use after each change, oldest first.
+    history: Vec<(SystemTime, i64)>,
+}
+
+impl Usage {
+    pub fn free(&self) -> i64 {
+        self.free_after(&self.history)
+    }
+
+    pub fn free_at(&self, time: SystemTime) -> i64 {
+        self.free_after(&self.history[..self.history.partition_point(|&(at, _)| at <= time)])
+    }
+
+    fn free_after(&self, history: &[(SystemTime, i64)]) -> i64 {
+        (self.pool.bytes - used(history)).max(0)
+    }
+}
+
+fn used(history: &[(SystemTime, i64)]) -> i64 {
+    history.last().map_or(0, |&(_, used)| used)
+}
+
+/// One process's copy of the backend, which follows the shared log.
+pub(super) struct Backend {
+    log: Log<(SystemTime, Change)>,
+    /// By name, then by segment.
+    pools: BTreeMap<String, BTreeMap<Segment, Usage>>,
+    volumes: BTreeMap<String, Volume>,
+    ids_by_name: HashMap<String, String>,
+    snapshots: HashMap<String, i64>,
+    ever_created: u64,
+}
+
+impl Backend {
+    pub fn new(dir: &Path) -> Self {
+        Self {
+            log: Log::new(dir.join("backend.jsonl")),
+            pools: BTreeMap::new(),
+            volumes: BTreeMap::new(),
+            ids_by_name: HashMap::new(),
+            snapshots: HashMap::new(),
+            ever_created: 0,
+        }
+    }
+
+    /// Catches up with what other processes have done.
+    pub fn refresh(&mut self) -> io::Result<&Self> {
+        for (time, change) in self.log.read_new()? {
+            self.apply(time, change);
+        }
+        Ok(self)
+    }
+
+    /// Runs `edit` on the latest state, which no other process changes meanwhile.
+    pub fn transact<T, E: From<io::Error>>(
+        &mut self,
+        edit: impl FnOnce(&mut Self) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let _lock = self.log.lock()?;
+        self.refresh()?;
+        edit(self)
+    }
+
+    pub fn commit(&mut self, change: Change) -> io::Result<()> {
+        self.log.append(&(SystemTime::now(), change))?;
+        self.refresh().map(drop)
+    }
+
+    pub fn next_id(&self) -> String {
+        format!("vol-{}", self.ever_created + 1)
+    }
+
+    /// By ID.
+    pub fn volumes(&self) -> &BTreeMap<String, Volume> {
+        &self.volumes
+    }
+
+    pub fn volume_named(&self, name: &str) -> Option<&Volume> {
+        self.volumes.get(self.ids_by_name.get(name)?)
+    }
+
+    pub fn size_of(&self, source: &Source) -> Option<i64> {
+        match source {
+            Source::Snapshot(id) => self.snapshots.get(id).copied(),
+            Source::Volume(id) => self.volumes.get(id).map(|volume| volume.bytes),
+        }
+    }
+
+    pub fn pools(&self, name: &str) -> impl Iterator<Item = &Usage> {
+        self.pools.get(name).into_iter().flat_map(BTreeMap::values)
+    }
+
+    pub fn pool(&self, name: &str, segment: &Segment) -> Option<&Usage> {
+        self.pools.get(name)?.get(segment)
+    }
+
+    /// The pool of this name that can be reached from `segment`.
+    pub fn pool_reaching(&self, name: &str, segment: &Segment) -> Option<&Usage> {
+        self.pool(name, segment)
+            .or_else(|| self.pools(name).find(|usage| is_subset(&usage.pool.segment, segment)))
+    }
+
+    fn apply(&mut self, time: SystemTime, change: Change) {
+        match change {
+            Change::PutPool(pool) => {
+                let pools = self.pools.entry(pool.name.clone()).or_default();
+                let history = pools.remove(&pool.segment).map(|old| old.history);
+                let usage = Usage { history: history.unwrap_or_default(), pool };
+                pools.insert(usage.pool.segment.clone(), usage);
+            }
+            Change::PutVolume(volume) => {
+                let old_bytes = self.volumes.get(&volume.id).map(|old| old.bytes);
+                if old_bytes.is_none() {
+                    self.ever_created += 1;
+                    self.ids_by_name.insert(volume.name.clone(), volume.id.clone());
+                }
+                self.charge(time, &volume, volume.bytes - old_bytes.unwrap_or(0));
+                self.volumes.insert(volume.id.clone(), volume);
+            }
+            Change::RemoveVolume(id) => {
+                if let Some(volume) = self.volumes.remove(&id) {
+                    self.ids_by_name.remove(&volume.name);
+                    self.charge(time, &volume, -volume.bytes);
+                }
+            }
+            Change::PutSnapshot { id, bytes } => drop(self.snapshots.insert(id, bytes)),
+            Change::RemoveSnapshot(id) => drop(self.snapshots.remove(&id)),
+        }
+    }
+
+    fn charge(&mut self, time: SystemTime, volume: &Volume, bytes: i64) {
+        let pools = self.pools.get_mut(&volume.pool);
+        if let Some(usage) = pools.and_then(|pools| pools.get_mut(&volume.segment)) {
+            usage.history.push((time, used(&usage.history) + bytes));
+        }
+    }
+}
+
+pub(super) fn is_subset(part: &BTreeMap<String, String>, whole: &BTreeMap<String, String>) -> bool {
+    part.iter().all(|(key, value)| whole.get(key) == Some(value))
+}
