@@ -1,0 +1,174 @@
+//! The command line.
+//!
+//! `scan` splits the arguments by the rows of `table`; each row writes its value into a `draft`,
+//! which is then checked as a whole and becomes the [`Settings`]. The parser is our own because
+//! drivers' charts use Go's spellings (`-timeout 1m`, `--leader-election=true`).
+
+mod draft;
+pub(crate) mod flag;
+mod gates;
+mod help;
+pub(crate) mod scan;
+mod settings;
+mod table;
+#[cfg(test)]
+mod tests;
+mod value;
+
+use std::fmt;
+use std::path::Path;
+
+use chandler_controller::config::Part;
+pub use help::{help, reference};
+pub use settings::{
+    ApiSettings, Certificate, ClusterSettings, Endpoint, Environment, LogFormat, Note, Settings,
+};
+
+use draft::Draft;
+use flag::{Effect, Kind, Section};
+use scan::Given;
+
+/// The name that the binary was started under.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Program {
+    /// `chandler`, or any name that is not a sidecar's.
+    Chandler,
+    /// `csi-provisioner`, `csi-attacher` or `csi-resizer`.
+    Sidecar(Part),
+}
+
+impl Program {
+    /// The program that a path to the binary stands for.
+    pub fn from_path(path: &str) -> Self {
+        let name = Path::new(path).file_name().and_then(|name| name.to_str());
+        let part = name.and_then(|name| name.strip_prefix("csi-"));
+        let part = Part::ALL.into_iter().find(|known| Some(known.as_str()) == part);
+        part.map_or(Self::Chandler, Self::Sidecar)
+    }
+
+    fn parts(self) -> Vec<Part> {
+        match self {
+            Self::Chandler => Part::ALL.to_vec(),
+            Self::Sidecar(part) => vec![part],
+        }
+    }
+
+    fn takes(self, section: &Section) -> bool {
+        self.parts().iter().any(|part| section.parts.contains(part))
+    }
+}
+
+impl fmt::Display for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Chandler => f.write_str("chandler"),
+            Self::Sidecar(part) => write!(f, "csi-{part}"),
+        }
+    }
+}
+
+/// What the flags ask for.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Request {
+    /// Run the parts.
+    Run(Box<Settings>),
+    /// Print [`help`].
+    Help,
+    /// Print the version.
+    Version,
+}
+
+/// Why a command line is refused.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// No such flag.
+    #[error("unknown flag --{name}: {hint}")]
+    Unknown {
+        /// The flag, without dashes.
+        name: String,
+        /// What to try.
+        hint: String,
+    },
+    /// The arguments end where this flag's value should be.
+    #[error("{0} needs a value")]
+    NoValue(String),
+    /// A value that its flag does not take.
+    #[error("invalid value {value:?} for {flag}: {expected}")]
+    Invalid {
+        /// The flag.
+        flag: String,
+        /// What it was given.
+        value: String,
+        /// What it takes.
+        expected: String,
+    },
+    /// An argument that is neither a flag nor a value.
+    #[error(
+        "unexpected argument {0:?}: the commands are crds and check, and a switch takes its value after ="
+    )]
+    Stray(String),
+    /// Flags or variables that do not fit together.
+    #[error("{0}")]
+    Conflict(String),
+}
+
+/// Reads the arguments that follow the program's name.
+pub fn parse(program: Program, args: &[String], env: &Environment) -> Result<Request, Error> {
+    let mut scanned = scan::scan(program, args)?;
+    if scanned.help {
+        return Ok(Request::Help);
+    }
+    let mut draft = Draft::default();
+    for stray in scanned.stray {
+        // The Go sidecars pass over these, so a chart that has one must keep working.
+        if program == Program::Chandler {
+            return Err(Error::Stray(stray));
+        }
+        draft.notes.push(Note::Warning(format!("argument {stray:?} is not a flag and is ignored")));
+    }
+    check_process_flags(&scanned.flags)?;
+    // A per-part form wins wherever it stands.
+    scanned.flags.sort_by_key(|given| given.part.is_some());
+    for given in &scanned.flags {
+        apply(&mut draft, given).map_err(|expected| Error::Invalid {
+            flag: given.spelling(),
+            value: given.value.clone(),
+            expected,
+        })?;
+    }
+    if draft.version {
+        return Ok(Request::Version);
+    }
+    draft.finish(program, env).map(|settings| Request::Run(Box::new(settings)))
+}
+
+fn apply(draft: &mut Draft, given: &Given) -> value::Parsed<()> {
+    match given.flag.effect {
+        Effect::Process(set) => set(draft, &given.value),
+        Effect::EachPart(set) => (given.section.parts.iter())
+            .filter(|part| given.part.is_none_or(|only| only == **part))
+            .try_for_each(|part| set(draft, *part, &given.value)),
+        Effect::None => {
+            let note =
+                Note::Info(format!("{} has no effect. {}", given.spelling(), given.flag.help));
+            if !draft.notes.contains(&note) {
+                draft.notes.push(note);
+            }
+            given.flag.kind.check(&given.value)
+        }
+    }
+}
+
+/// Refuses parts that disagree on something that the process has once, such as the socket.
+fn check_process_flags(flags: &[Given]) -> Result<(), Error> {
+    let single = flags.iter().filter(|given| {
+        matches!(given.flag.effect, Effect::Process(_))
+            && !matches!(given.flag.kind, Kind::List(_))
+            && given.part.is_some()
+    });
+    let mut pairs = single.clone().flat_map(|a| single.clone().map(move |b| (a, b)));
+    match pairs.find(|(a, b)| a.flag.name == b.flag.name && a.part < b.part && a.value != b.value) {
+        Some((a, b)) => Err(Error::Conflict(format!("{a} and {b} differ, but the parts share it"))),
+        None => Ok(()),
+    }
+}

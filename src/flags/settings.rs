@@ -1,0 +1,153 @@
+//! What a command line and its environment come to.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::{env, fmt, fs};
+
+use chandler_controller::config::Config;
+
+const NAMESPACE_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
+
+/// Everything that a running process is told.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    /// The controller's settings, but for the namespace.
+    pub controller: Config,
+    /// The pod's namespace. `None` leaves it to the kubeconfig.
+    pub namespace: Option<String>,
+    /// How to reach kube-apiserver.
+    pub cluster: ClusterSettings,
+    /// Set when the API is on.
+    pub api: Option<ApiSettings>,
+    /// Where metrics and health are served.
+    pub http_endpoints: Vec<Endpoint>,
+    /// The path of the metrics.
+    pub metrics_path: String,
+    /// The form of log lines.
+    pub log_format: LogFormat,
+    /// The log's detail, on klog's scale.
+    pub verbosity: i32,
+    /// What to log once the log is open.
+    pub notes: Vec<Note>,
+}
+
+/// Something about the command line that is worth a log line, but is no error.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Note {
+    /// Harmless.
+    Info(String),
+    /// Probably a mistake.
+    Warning(String),
+}
+
+/// How to reach kube-apiserver.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ClusterSettings {
+    /// The kubeconfigs to merge. With none, the pod's service account is used.
+    pub kubeconfigs: Vec<PathBuf>,
+    /// Replaces the address of kube-apiserver.
+    pub master: Option<String>,
+}
+
+/// How the API is served.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ApiSettings {
+    /// Where to listen.
+    pub endpoint: Endpoint,
+    /// The group of the served kinds.
+    pub group: String,
+    /// The Service that the APIService points to.
+    pub service: String,
+    /// Where the serving certificate comes from.
+    pub certificate: Certificate,
+}
+
+/// Where the serving certificate comes from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Certificate {
+    /// Chandler issues it, and keeps it in this Secret.
+    Managed {
+        /// The Secret's name.
+        secret: String,
+    },
+    /// Someone else issues it.
+    Files {
+        /// The chain, in PEM.
+        cert: PathBuf,
+        /// The private key, in PEM.
+        key: PathBuf,
+    },
+}
+
+/// An address to listen on.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Endpoint {
+    /// A name or an IP address; `None` means every address.
+    pub host: Option<String>,
+    /// The TCP port.
+    pub port: u16,
+}
+
+impl Endpoint {
+    pub(super) fn new(ip: Option<IpAddr>, port: u16) -> Self {
+        Self { host: ip.map(|ip| ip.to_string()), port }
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.host.as_deref().unwrap_or_default() {
+            host if host.contains(':') => write!(f, "[{host}]:{}", self.port),
+            host => write!(f, "{host}:{}", self.port),
+        }
+    }
+}
+
+/// The form of log lines.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum LogFormat {
+    /// A message and `key=value` fields.
+    #[default]
+    Text,
+    /// One flat JSON object.
+    Json,
+}
+
+/// What the process knows besides its arguments.
+#[derive(Clone, Debug, Default)]
+pub struct Environment {
+    /// The environment variables.
+    pub variables: BTreeMap<String, String>,
+    /// The namespace of the pod's service account.
+    pub account_namespace: Option<String>,
+    /// The kernel's hostname.
+    pub hostname: String,
+}
+
+impl Environment {
+    /// The environment of this process.
+    pub fn current() -> Self {
+        let variables = env::vars_os()
+            .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        let namespace = fs::read_to_string(NAMESPACE_FILE).ok();
+        Self {
+            variables: variables.collect(),
+            account_namespace: namespace
+                .map(|namespace| namespace.trim().to_owned())
+                .filter(|namespace| !namespace.is_empty()),
+            hostname: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+        }
+    }
+
+    /// A variable's value. An empty one counts as unset.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.variables.get(name).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    /// The files that `KUBECONFIG` lists.
+    pub fn kubeconfigs(&self) -> Vec<PathBuf> {
+        let paths = self.get("KUBECONFIG").into_iter().flat_map(env::split_paths);
+        paths.filter(|path| !path.as_os_str().is_empty()).collect()
+    }
+}

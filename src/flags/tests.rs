@@ -1,0 +1,202 @@
+use std::time::Duration;
+
+use chandler_controller::config::{Config, RateLimit};
+use proptest::prelude::*;
+
+use super::*;
+
+/// Parses a line as a shell would split it: variables, the program, then its arguments.
+fn request(line: &str) -> Result<Request, Error> {
+    let mut words = line.split_whitespace().peekable();
+    let mut env = Environment { hostname: "localhost".to_owned(), ..Environment::default() };
+    while let Some((name, value)) = words.peek().and_then(|word| word.split_once('=')) {
+        env.variables.insert(name.to_owned(), value.to_owned());
+        words.next();
+    }
+    let program = Program::from_path(words.next().unwrap());
+    parse(program, &words.map(str::to_owned).collect::<Vec<_>>(), &env)
+}
+
+fn settings(line: &str) -> Settings {
+    match request(line) {
+        Ok(Request::Run(settings)) => *settings,
+        other => panic!("{line}: {other:?}"),
+    }
+}
+
+fn config(line: &str) -> Config {
+    settings(line).controller
+}
+
+fn timeouts(line: &str) -> [u64; 3] {
+    Part::ALL.map(|part| config(line).part(part).timeout.as_secs())
+}
+
+#[test]
+fn no_flags_give_each_part_its_sidecar_s_defaults() {
+    assert_eq!(config("chandler"), Config::default());
+}
+
+#[test]
+fn the_defaults_that_help_shows_are_the_real_ones() {
+    let base = "NAMESPACE=n POD_NAME=p NODE_NAME=n chandler --enable-capacity --leader-election \
+                --kube-api-qps=1 --kube-api-capacity-qps=1";
+    for (section, flag) in scan::known(Program::Chandler) {
+        let mode =
+            if section.title.contains("node") { "--node-deployment" } else { "--secure-port=1" };
+        let Some(default) = flag.default else { continue };
+        let mut line = format!("{base} {mode}");
+        let unset = settings(&line);
+        for clause in default.split("; ") {
+            line += &match clause.split_once(' ') {
+                Some((part, value)) => format!(" --{part}-{}={value}", flag.name),
+                None => format!(" --{}={clause}", flag.name),
+            };
+        }
+        assert_eq!(settings(&line), unset, "--{}", flag.name);
+    }
+}
+
+#[test]
+fn a_per_part_form_wins_wherever_it_stands() {
+    assert_eq!(timeouts("chandler --timeout=1m"), [60, 60, 60]);
+    assert_eq!(timeouts("chandler --attacher-timeout=2m --timeout=1m"), [60, 120, 60]);
+    assert_eq!(timeouts("chandler --resizer-timeout=1s --resizer-timeout=2s"), [10, 15, 2]);
+    let workers = config("chandler --workers=3 --worker-threads=7");
+    assert_eq!(Part::ALL.map(|part| workers.part(part).workers.get()), [7, 7, 3]);
+}
+
+#[test]
+fn only_an_explicit_qps_limits_a_part() {
+    let config = config("chandler --kube-api-burst=40 --resizer-kube-api-qps=20");
+    assert_eq!(config.resizer.common.rate_limit, Some(RateLimit { qps: 20.0, burst: 40 }));
+    assert_eq!(config.attacher.common.rate_limit, None);
+}
+
+#[test]
+fn a_sidecar_s_name_runs_its_part_alone() {
+    assert_eq!(config("/csi-attacher -timeout 1m30s").parts, [Part::Attacher]);
+    assert_eq!(config("chandler --controllers=resizer,attacher").parts, Part::ALL[1..]);
+    assert_eq!(config("NODE_NAME=n chandler --node-deployment").parts, [Part::Provisioner]);
+}
+
+#[test]
+fn gates_merge_and_an_unknown_one_is_a_warning() {
+    let settings = settings(
+        "chandler --feature-gates=Topology=false,Gone=true --leader-election \
+         --feature-gates AllAlpha=true,ReleaseLeaderElectionOnExit=false",
+    );
+    let Config { gates, attacher, .. } = settings.controller;
+    assert!(!gates.topology && gates.cross_namespace_sources);
+    assert!(!attacher.common.election.unwrap().release_on_exit);
+    assert_eq!(settings.notes, [Note::Warning("unknown feature gate Gone is ignored".into())]);
+}
+
+#[test]
+fn a_flag_with_no_meaning_gets_one_note() {
+    let settings = settings("chandler --resync=5m -resync 6m");
+    assert!(matches!(&settings.notes[..], [Note::Info(note)] if note.starts_with("--resync ")));
+}
+
+#[test]
+fn the_lease_stays_where_the_go_sidecar_looks_for_it() {
+    let places = |line: &str| {
+        let settings = settings(&format!("{line} --leader-election"));
+        (settings.namespace, settings.controller.resizer.common.election.unwrap().namespace)
+    };
+    assert_eq!(places("chandler"), (None, "default".into()));
+    assert_eq!(places("NAMESPACE=a chandler"), (Some("a".into()), "default".into()));
+    assert_eq!(places("NAMESPACE=a POD_NAMESPACE=b chandler"), (Some("b".into()), "b".into()));
+    assert_eq!(places("chandler --leader-election-namespace=c"), (Some("c".into()), "c".into()));
+}
+
+#[test]
+fn kubeconfig_the_variable_wins_only_for_the_provisioner_s_name() {
+    let files = |program: &str| settings(&format!("KUBECONFIG=a:b {program}")).cluster.kubeconfigs;
+    assert_eq!(files("chandler"), [Path::new("a"), Path::new("b")]);
+    assert_eq!(files("chandler --kubeconfig=c"), [Path::new("c")]);
+    assert_eq!(files("csi-provisioner --kubeconfig=c"), [Path::new("a"), Path::new("b")]);
+}
+
+#[test]
+fn the_api_is_advertised_at_the_pod_s_address() {
+    let address = |line: &str| config(&format!("{line} --secure-port=8443")).api_address;
+    assert_eq!(address("POD_IP=fd00::1 chandler").unwrap(), "[fd00::1]:8443");
+    assert_eq!(address("chandler --bind-address=127.0.0.1").unwrap(), "127.0.0.1:8443");
+    assert_eq!(address("chandler --bind-address=0.0.0.0"), None);
+}
+
+#[test]
+fn each_part_may_keep_its_own_http_port() {
+    let line = "chandler --http-endpoint=:1 --attacher-http-endpoint=:2 -v5 --resizer-v=6";
+    let Settings { http_endpoints, verbosity, .. } = settings(line);
+    assert_eq!(http_endpoints, [1, 2].map(|port| Endpoint { host: None, port }));
+    assert_eq!(verbosity, 6);
+}
+
+#[test]
+fn a_refusal_names_its_cause() {
+    let cases = [
+        ("chandler --timout=1s", "did you mean --timeout?"),
+        ("csi-attacher --strict-topology", "csi-attacher does not take it"),
+        ("chandler --attacher-strict-topology", "unknown flag --attacher-strict-topology"),
+        ("csi-resizer --controllers=attacher", "runs the resizer alone"),
+        ("chandler --timeout", "--timeout needs a value"),
+        ("chandler --attacher-timeout=10", "\"10\" for --attacher-timeout"),
+        ("chandler --timeout=0", "above zero"),
+        ("chandler --resync=soon", "for --resync"),
+        ("chandler --leader-election false", "unexpected argument \"false\""),
+        ("chandler --worker-threads=0", "at least 1"),
+        ("chandler --volume-name-uuid-length=33", "1 to 32"),
+        ("chandler --volume-name-uuid-length=0", "1 to 32"),
+        ("chandler --volume-name-prefix=", "for --volume-name-prefix"),
+        ("chandler --csi-address=127.0.0.1:9", "unix://"),
+        ("chandler --attacher-csi-address=/a --resizer-csi-address=/b", "differ"),
+        ("chandler --feature-gates=Topology", "NAME=VALUE"),
+        ("chandler --http-endpoint=:1 --metrics-address=:2", "only one of"),
+        ("chandler --leader-election --leader-election-lease-duration=10s", "above --leader"),
+        ("chandler --leader-election --leader-election-retry-period=9s", "1.2 times"),
+        ("chandler --enable-capacity", "NAMESPACE"),
+        ("NAMESPACE=n chandler --enable-capacity", "POD_NAME"),
+        ("chandler --node-deployment", "NODE_NAME"),
+        ("NODE_NAME=n chandler --node-deployment --secure-port=1", "cannot be used with"),
+        ("chandler --secure-port=70000", "out of range"),
+        ("chandler --tls-cert-file=a", "go together"),
+        ("chandler --api-group=storage.k8s.io", "reserves"),
+    ];
+    for (line, cause) in cases {
+        let error = request(line).expect_err(line).to_string();
+        assert!(error.contains(cause), "{line}: {error}");
+    }
+}
+
+#[test]
+fn help_and_version_need_no_valid_setting() {
+    assert_eq!(request("chandler --node-deployment -version"), Ok(Request::Version));
+    assert_eq!(request("csi-resizer -h --nonsense"), Ok(Request::Help));
+    let help = help(Program::Sidecar(Part::Resizer));
+    assert!(help.contains("--workers=N") && !help.contains("--strict-topology"));
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn every_go_spelling_means_the_same(
+        dashes in "--?",
+        separator in "[= ]",
+        seconds in 1u64..100_000,
+    ) {
+        let config = config(&format!("chandler {dashes}timeout{separator}{seconds}s"));
+        prop_assert_eq!(config.attacher.common.timeout, Duration::from_secs(seconds));
+    }
+
+    #[test]
+    fn any_value_is_taken_or_refused_by_the_flag_s_name(value in "[-+0-9a-z_.:=,/µ\\[\\]]{0,12}") {
+        for (_, flag) in scan::known(Program::Chandler) {
+            if let Err(error) = request(&format!("chandler --{}={value}", flag.name)) {
+                prop_assert!(error.to_string().contains(flag.name), "{error}");
+            }
+        }
+    }
+}
