@@ -1,0 +1,168 @@
+//! Sets of RBAC rights: Chandler's documented ones, the stock sidecars', and narrower ones.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::rbac::v1::PolicyRule;
+use serde::Deserialize;
+
+const DOCUMENTED: &str = include_str!("../../deploy/rbac/roles.yaml");
+const READ: &str = "get list watch";
+const EVENTS: &str = "list watch create update patch";
+const STORAGE: &str = "storage.k8s.io";
+const SNAPSHOTS: &str = "snapshot.storage.k8s.io";
+
+/// One of the three Go sidecars, or Chandler under its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sidecar {
+    /// external-provisioner.
+    Provisioner,
+    /// external-attacher.
+    Attacher,
+    /// external-resizer.
+    Resizer,
+}
+
+impl Sidecar {
+    /// All three.
+    pub const ALL: [Self; 3] = [Self::Provisioner, Self::Attacher, Self::Resizer];
+
+    /// The executable's name.
+    pub fn program(self) -> &'static str {
+        match self {
+            Self::Provisioner => "csi-provisioner",
+            Self::Attacher => "csi-attacher",
+            Self::Resizer => "csi-resizer",
+        }
+    }
+}
+
+/// Where a right holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+pub enum Reach {
+    /// Everywhere.
+    #[serde(rename = "ClusterRole")]
+    Cluster,
+    /// In the account's own namespace.
+    #[serde(rename = "Role")]
+    Namespace,
+}
+
+/// One verb on one resource.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Right {
+    /// Where it holds.
+    pub reach: Reach,
+    /// The API group.
+    pub group: String,
+    /// The resource, with its subresource if any.
+    pub resource: String,
+    /// The verb.
+    pub verb: String,
+}
+
+/// A set of rights. The default is empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Rights(pub BTreeSet<Right>);
+
+impl Rights {
+    /// The roles in `deploy/rbac/roles.yaml`, the one for secrets included.
+    pub fn documented() -> Self {
+        #[derive(Deserialize)]
+        struct Role {
+            kind: Reach,
+            rules: Vec<PolicyRule>,
+        }
+        #[expect(clippy::expect_used, reason = "the file is compiled in, and every test reads it")]
+        let roles: Vec<Role> = serde_saphyr::from_multiple(DOCUMENTED).expect("valid roles");
+        let mut rights = Self::default();
+        for Role { kind, rules } in roles {
+            for rule in rules {
+                let resources = rule.resources.unwrap_or_default().join(" ");
+                for group in rule.api_groups.unwrap_or_default() {
+                    rights = rights.grant(kind, &group, &resources, &rule.verbs.join(" "));
+                }
+            }
+        }
+        rights
+    }
+
+    /// What the sample roles of these sidecars grant, without their opt-in rules.
+    pub fn stock(sidecars: &[Sidecar]) -> Self {
+        let leases = "get list watch create update delete";
+        let common = Self::default()
+            .with("", "persistentvolumes", "get list watch patch")
+            .with_local("coordination.k8s.io", "leases", leases);
+        sidecars.iter().fold(common, |rights, sidecar| match sidecar {
+            Sidecar::Provisioner => rights
+                .with("", "persistentvolumes", "create delete")
+                .with("", "persistentvolumeclaims", "get list watch update")
+                .with("", "nodes", READ)
+                .with("", "events", EVENTS)
+                .with(STORAGE, "storageclasses csinodes volumeattachments", READ)
+                .with(SNAPSHOTS, "volumesnapshots", "get list watch update")
+                .with(SNAPSHOTS, "volumesnapshotcontents", "get list")
+                .with_local(STORAGE, "csistoragecapacities", READ)
+                .with_local(STORAGE, "csistoragecapacities", "create update patch delete")
+                .with_local("", "pods", "get")
+                .with_local("apps", "replicasets", "get"),
+            Sidecar::Attacher => rights.with(STORAGE, "csinodes volumeattachments", READ).with(
+                STORAGE,
+                "volumeattachments volumeattachments/status",
+                "patch",
+            ),
+            Sidecar::Resizer => rights
+                .with("", "persistentvolumeclaims pods", READ)
+                .with("", "persistentvolumeclaims/status", "patch")
+                .with("", "events", EVENTS)
+                .with(STORAGE, "volumeattributesclasses", READ),
+        })
+    }
+
+    /// Adds what the sample roles leave for the operator to switch on.
+    #[must_use]
+    pub fn with_opt_ins(self) -> Self {
+        self.with("", "secrets", "get").with(STORAGE, "volumeattributesclasses", "get").with(
+            "gateway.networking.k8s.io",
+            "referencegrants",
+            READ,
+        )
+    }
+
+    /// Adds cluster-wide rights. `resources` and `verbs` are separated by spaces.
+    #[must_use]
+    pub fn with(self, group: &str, resources: &str, verbs: &str) -> Self {
+        self.grant(Reach::Cluster, group, resources, verbs)
+    }
+
+    /// Adds rights in the account's own namespace.
+    #[must_use]
+    pub fn with_local(self, group: &str, resources: &str, verbs: &str) -> Self {
+        self.grant(Reach::Namespace, group, resources, verbs)
+    }
+
+    /// Takes away every verb on a resource.
+    #[must_use]
+    pub fn without(mut self, resource: &str) -> Self {
+        self.0.retain(|right| right.resource != resource);
+        self
+    }
+
+    /// Takes away one verb on a resource.
+    #[must_use]
+    pub fn without_verb(mut self, resource: &str, verb: &str) -> Self {
+        self.0.retain(|right| right.resource != resource || right.verb != verb);
+        self
+    }
+
+    fn grant(mut self, reach: Reach, group: &str, resources: &str, verbs: &str) -> Self {
+        for resource in resources.split_whitespace() {
+            self.0.extend(verbs.split_whitespace().map(|verb| Right {
+                reach,
+                group: group.to_owned(),
+                resource: resource.to_owned(),
+                verb: verb.to_owned(),
+            }));
+        }
+        self
+    }
+}

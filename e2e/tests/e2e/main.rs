@@ -1,0 +1,3 @@
+//! The end-to-end tests. They are one binary so that they link once and share one control plane.
+
+mod test_bed;
