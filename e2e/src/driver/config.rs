@@ -116,8 +116,8 @@ impl Endpoint {
 /// How the driver makes itself known to a kubelet.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Registration {
-    /// A socket to create in the kubelet's `plugins_registry` folder.
-    pub socket: PathBuf,
+    /// The kubelet's `plugins_registry` folder.
+    pub dir: PathBuf,
     /// The CSI socket's path as the kubelet sees it.
     pub csi_socket: String,
 }

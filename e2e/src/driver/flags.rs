@@ -41,11 +41,11 @@ pub struct Flags {
     /// The node's topology, as KEY=VALUE,...
     #[arg(long, requires = "node_id", value_parser = parse_segment)]
     segment: Option<Segment>,
-    /// Register with a kubelet through this socket in its plugins_registry folder.
+    /// Register with a kubelet through this, its plugins_registry folder.
     #[arg(long, requires_all = ["node_id", "kubelet_csi_address"])]
-    registration_socket: Option<PathBuf>,
+    registration_dir: Option<PathBuf>,
     /// The CSI socket's path as the kubelet sees it.
-    #[arg(long, requires = "registration_socket")]
+    #[arg(long, requires = "registration_dir")]
     kubelet_csi_address: Option<String>,
 }
 
@@ -58,15 +58,14 @@ impl Flags {
         }
         let node =
             self.node_id.map(|id| NodeInfo { id, segment: self.segment.unwrap_or_default() });
-        let registration = self.registration_socket.zip(self.kubelet_csi_address);
+        let registration = self.registration_dir.zip(self.kubelet_csi_address);
         let mut config = Config {
             name: self.name,
             control: format!("control-{}", self.instance),
             endpoints: vec![Endpoint { name: self.instance, socket: self.csi_address, node }],
             pools: self.pools,
             node_expansion: self.node_expansion,
-            registration: registration
-                .map(|(socket, csi_socket)| Registration { socket, csi_socket }),
+            registration: registration.map(|(dir, csi_socket)| Registration { dir, csi_socket }),
             ..Config::new(self.dir.context("--dir is required")?)
         };
         if self.node_expansion {

@@ -1,24 +1,34 @@
 //! Tells a kubelet where the driver listens, which is node-driver-registrar's job elsewhere.
 
+use std::path::PathBuf;
+
 use tonic::{Request, Response, Status, service::Routes};
 
 use self::proto::{
     InfoRequest, PluginInfo, RegistrationStatus, RegistrationStatusResponse,
     registration_server::{self, RegistrationServer},
 };
-use super::{Config, Registration};
+use super::Registration;
 
 mod proto {
     tonic::include_proto!("pluginregistration");
 }
 
-pub(super) fn routes(config: &Config, registration: &Registration) -> Routes {
-    Routes::new(RegistrationServer::new(PluginInfo {
-        r#type: "CSIPlugin".to_owned(),
-        name: config.name.clone(),
-        endpoint: registration.csi_socket.clone(),
-        supported_versions: vec!["1.0.0".to_owned()],
-    }))
+impl Registration {
+    /// The kubelet sends this path, percent-encoded, as the HTTP/2 authority. hyper refuses a `%`
+    /// in a host name, but not in the user name that an `@` turns the folders into.
+    pub(super) fn socket(&self, driver: &str) -> PathBuf {
+        self.dir.join(format!("{driver}@registration.sock"))
+    }
+
+    pub(super) fn routes(&self, driver: &str) -> Routes {
+        Routes::new(RegistrationServer::new(PluginInfo {
+            r#type: "CSIPlugin".to_owned(),
+            name: driver.to_owned(),
+            endpoint: self.csi_socket.clone(),
+            supported_versions: vec!["1.0.0".to_owned()],
+        }))
+    }
 }
 
 #[tonic::async_trait]

@@ -21,7 +21,7 @@ use super::{
     backend::Change,
     control::{self, Command},
     dispatch::{Process, Service},
-    grpc, registration,
+    grpc,
 };
 
 /// Runs the driver until SIGTERM.
@@ -37,7 +37,10 @@ pub async fn serve(config: Config) -> Result<()> {
         server.open(&endpoint.name)?;
     }
     let _registration = match &config.registration {
-        Some(with) => Some(serve_grpc(listen(&with.socket)?, registration::routes(config, with))),
+        Some(kubelet) => {
+            let listener = listen(&kubelet.socket(&config.name))?;
+            Some(serve_grpc(listener, kubelet.routes(&config.name)))
+        }
         None => None,
     };
     // Last, so that an answer on it shows that all the others are open.
