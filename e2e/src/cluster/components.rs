@@ -92,6 +92,8 @@ impl Components {
             "--proxy-client-cert-file=front-proxy.crt",
             "--proxy-client-key-file=front-proxy.key",
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            // Without it, the namespace of a claim's source is dropped.
+            "--feature-gates=CrossNamespaceVolumeDataSource=true",
         ]);
         if options.audit {
             command.args(audit::configure(&self.dir)?);

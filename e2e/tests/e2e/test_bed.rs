@@ -1,8 +1,12 @@
 //! The test bed itself: other tests prove nothing if it does not do what it says.
 
-use chandler_e2e::cluster;
+use std::process::Stdio;
+
 use chandler_e2e::prelude::*;
 use chandler_e2e::rest::{Rest, status_code};
+use chandler_e2e::{cluster, keeper};
+use rustix::process::{Pid, kill_process_group};
+use tokio::process::Command;
 
 #[test]
 fn a_pod_is_scheduled_and_its_volume_gets_an_attachment_which_the_report_shows() -> Result<()> {
@@ -61,4 +65,62 @@ fn a_stalled_proxy_holds_requests_and_a_cut_one_fails_them() -> Result<()> {
         }
         Ok(())
     })
+}
+
+#[test]
+fn no_process_or_file_outlives_a_killed_runner() -> Result<()> {
+    nothing_outlives(Signal::KILL)
+}
+
+#[test]
+fn no_process_or_file_outlives_ctrl_c() -> Result<()> {
+    nothing_outlives(Signal::INT)
+}
+
+/// Signals the demo's process group, as a terminal would, while its control plane starts.
+#[tokio::main(flavor = "current_thread")]
+async fn nothing_outlives(signal: Signal) -> Result<()> {
+    let scratch = keeper::scratch("runner-")?;
+    let mut demo = Command::new(env!("CARGO_BIN_EXE_bed"));
+    demo.arg("demo").env("TMPDIR", scratch.path()).env("CHANDLER_KUBE_BIN", tools::kubernetes()?);
+    demo.stdin(Stdio::null()).stdout(Stdio::null()).process_group(0).kill_on_drop(true);
+    let mut runner = demo.spawn()?;
+    let pid = runner.id().context("the runner ended")?;
+    let children = eventually("the control plane to start", async || {
+        let children: Vec<_> = living().into_iter().filter(|p| p.parent == pid).collect();
+        let started = |name: &&str| children.iter().any(|child| child.name == *name);
+        ensure!(["etcd", "kube-apiserver"].iter().all(started));
+        Ok(children)
+    });
+    let children = children.await?;
+    assert_ne!(std::fs::read_dir(scratch.path())?.count(), 0);
+
+    kill_process_group(Pid::from_raw(pid.try_into()?).context("no such ID")?, signal)?;
+    runner.wait().await?;
+    let left = || living().iter().any(|process| children.iter().any(|c| c.id == process.id));
+    wait("the runner's children to end", async || Ok(!left())).await?;
+    assert_eq!(std::fs::read_dir(scratch.path())?.count(), 0);
+    Ok(())
+}
+
+struct Living {
+    id: u32,
+    parent: u32,
+    name: String,
+}
+
+fn living() -> Vec<Living> {
+    let read = |entry: std::fs::DirEntry| {
+        let stat = std::fs::read_to_string(entry.path().join("stat")).ok()?;
+        let (id, rest) = stat.split_once(" (")?;
+        let (name, rest) = rest.rsplit_once(") ")?;
+        let mut fields = rest.split(' ');
+        fields.next().filter(|&state| state != "Z")?;
+        Some(Living {
+            id: id.parse().ok()?,
+            parent: fields.next()?.parse().ok()?,
+            name: name.into(),
+        })
+    };
+    std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(read).collect()
 }

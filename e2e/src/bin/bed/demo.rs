@@ -1,0 +1,174 @@
+//! A short story in a real cluster, told by kubectl.
+
+use std::io::{IsTerminal, stdin, stdout};
+
+use chandler_crds::quantity;
+use chandler_e2e::prelude::*;
+
+const ZONES: [&str; 3] = ["zone-a", "zone-b", "zone-c"];
+const POOL_GIB: i64 = 10;
+const CLASS_NAME: &str = "fast";
+/// Slow enough for a reader to see a call under way.
+const CALL_TIME: Duration = Duration::from_secs(2);
+
+pub async fn run() -> Result<()> {
+    step("Starting etcd, kube-apiserver, kube-controller-manager and kube-scheduler");
+    let cluster = Cluster::start(ClusterOptions::default()).await?;
+    Bed::run_alone(cluster, "demo", async |bed| {
+        step("Starting a CSI driver with 10Gi in each of three zones, and Chandler beside it");
+        let _running = set_up(bed).await?;
+        let mut screen = Screen { bed, shown: Default::default() };
+        screen.follow("capacity to be known", async || free_is(bed, [10, 10, 10]).await).await?;
+        run_stateful_set(&mut screen).await?;
+        grow_claim(&mut screen).await?;
+        ask_too_much(&mut screen).await?;
+        if stdin().is_terminal() && stdout().is_terminal() {
+            stay_up(bed).await?;
+        }
+        Ok(())
+    })
+    .await
+}
+
+async fn set_up(bed: &Bed) -> Result<(RunningDriver, Replica)> {
+    let pools = ZONES.map(|zone| Pool::new(bed.zone(zone), POOL_GIB * GIB));
+    let driver = bed.driver_with(|config| config.pools = pools.into()).await?;
+    for method in [Method::CreateVolume, Method::ControllerExpandVolume] {
+        driver.inject(Fault::on(method).delay(CALL_TIME)).await?;
+    }
+    for zone in ZONES {
+        bed.add_node(&zone.replace("zone", "node"), zone).await?;
+    }
+    bed.create(bed.csi_driver()).await?;
+    bed.create(bed.late_class(CLASS_NAME)).await?;
+    let flags = ["--enable-capacity", "--capacity-ownerref-level=-1"];
+    let chandler = bed.chandler().args(flags).api().start().await?;
+    chandler.ready().await?;
+    bed.register_api(chandler.secure_port).await?;
+    Ok((driver, chandler))
+}
+
+async fn run_stateful_set(screen: &mut Screen<'_>) -> Result<()> {
+    step("Running a StatefulSet of three pods, each with a 4Gi claim");
+    let bed = screen.bed;
+    let labels = json!({"app": "db"});
+    let apart = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [
+        {"topologyKey": bed.topology_key, "labelSelector": {"matchLabels": labels}},
+    ]}});
+    let pod = bed.pod("db", &["data"]).with(json!({"spec": {"affinity": apart, "volumes": null}}));
+    bed.create(STATEFUL_SET.named("db").with(json!({"spec": {
+        "replicas": ZONES.len(),
+        "serviceName": "db",
+        // No kubelet runs here, so a pod never gets ready and lets the next one start.
+        "podManagementPolicy": "Parallel",
+        "selector": {"matchLabels": labels},
+        "template": {"metadata": {"labels": labels}, "spec": pod["spec"]},
+        "volumeClaimTemplates": [bed.claim("data", CLASS_NAME, "4Gi")],
+    }})))
+    .await?;
+    let attached = async || {
+        let attachments = bed.list(ATTACHMENT).await?;
+        let done = attachments.iter().filter(|attachment| attachment["status"]["attached"] == true);
+        Ok(done.count() == ZONES.len() && free_is(bed, [6, 6, 6]).await?)
+    };
+    screen.follow("three attached volumes", attached).await?;
+    show(bed, &["get", "volumeattachments", "-o", ATTACHMENT_COLUMNS]).await.map(drop)
+}
+
+const ATTACHMENT_COLUMNS: &str = "custom-columns=PV:.spec.source.persistentVolumeName,\
+    NODE:.spec.nodeName,ATTACHED:.status.attached";
+
+async fn grow_claim(screen: &mut Screen<'_>) -> Result<()> {
+    step("Growing the claim data-db-0 from 4Gi to 7Gi");
+    let bed = screen.bed;
+    bed.resize("data-db-0", "7Gi").await?;
+    let grown = async || {
+        let claim = bed.get(CLAIM, "data-db-0").await?;
+        Ok(claim["status"]["capacity"]["storage"] == "7Gi" && free_is(bed, [3, 6, 6]).await?)
+    };
+    screen.follow("the claim to grow", grown).await?;
+    show(bed, &["get", "pvc"]).await.map(drop)
+}
+
+async fn ask_too_much(screen: &mut Screen<'_>) -> Result<()> {
+    step("Submitting a pod with a 50Gi claim, which fits nowhere");
+    let bed = screen.bed;
+    bed.create(bed.claim("too-big", CLASS_NAME, "50Gi")).await?;
+    bed.create(bed.pod("hungry", &["too-big"])).await?;
+    let explained = async || {
+        let rows = bed.rows("provisions").await?;
+        Ok(rows.iter().any(|row| row["status"]["reason"] == "NoCapacity"))
+    };
+    screen.follow("the reason why the claim waits", explained).await?;
+    let why =
+        show(bed, &["get", "provision", "too-big", "-o", "jsonpath={.status.message}"]).await?;
+    ensure!(why.contains("6Gi"), "the explanation does not give the largest free size");
+    Ok(())
+}
+
+async fn stay_up(bed: &Bed) -> Result<()> {
+    bed.kubectl(["config", "set-context", "--current", "--namespace", &bed.namespace]).await?;
+    step("The cluster stays up until you press Ctrl-C. In another terminal:");
+    println!("  export KUBECONFIG={}", bed.cluster.kubeconfig.display());
+    println!("  kubectl get chandler");
+    println!("  kubectl describe provision too-big");
+    println!("\nIf you have no kubectl, there is one in {}.", bed.cluster.bin().display());
+    Ok(tokio::signal::ctrl_c().await?)
+}
+
+/// Whether the zones have these many GiB free, in any order, with nothing reserved.
+async fn free_is(bed: &Bed, sorted: [i64; 3]) -> Result<bool> {
+    let mut free = Vec::new();
+    for row in bed.rows("csistoragecapacities").await? {
+        if row["capacity"] == row["status"]["reported"] {
+            free.push(quantity::parse(row.text("/capacity"))?);
+        }
+    }
+    free.sort_unstable();
+    Ok(free == sorted.map(|size| size * GIB))
+}
+
+/// Prints each of the two tables whenever its rows have changed.
+struct Screen<'a> {
+    bed: &'a Bed,
+    shown: [Option<Vec<Value>>; 2],
+}
+
+impl Screen<'_> {
+    async fn follow(&mut self, what: &str, done: impl AsyncFn() -> Result<bool>) -> Result<()> {
+        wait(what, async || {
+            let done = done().await?;
+            self.refresh().await?;
+            Ok(done)
+        })
+        .await
+    }
+
+    async fn refresh(&mut self) -> Result<()> {
+        let tables = [("provisions", "provisions"), ("csistoragecapacities", "capacity")];
+        for ((plural, name), shown) in tables.into_iter().zip(&mut self.shown) {
+            let rows = Some(self.bed.rows(plural).await?);
+            if rows != *shown {
+                show(self.bed, &["get", name]).await?;
+                *shown = rows;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Runs kubectl, prints the command and its output, and returns the output.
+async fn show(bed: &Bed, args: &[&str]) -> Result<String> {
+    let mut command = bed.kubectl_command()?;
+    command.args(args);
+    let output = tokio::process::Command::from(command).output().await?;
+    let text = String::from_utf8([output.stdout, output.stderr].concat())?;
+    ensure!(output.status.success(), "kubectl {} failed: {text}", args.join(" "));
+    println!("\n$ kubectl {}\n{}", args.join(" "), text.trim_end());
+    Ok(text)
+}
+
+fn step(title: &str) {
+    let (bold, plain) = if stdout().is_terminal() { ("\x1b[1m", "\x1b[0m") } else { ("", "") };
+    println!("\n{bold}==> {title}{plain}");
+}

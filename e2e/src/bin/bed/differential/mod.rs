@@ -1,0 +1,56 @@
+//! The differential run: each scenario is played once for the Go sidecars and once for Chandler,
+//! and the two records must be equal. Last, one cluster is handed from Go to Chandler and back.
+
+mod handover;
+mod provisioning;
+mod record;
+mod scenarios;
+mod stage;
+mod volumes;
+
+use std::path::Path;
+
+use chandler_e2e::prelude::*;
+
+use self::stage::Cast;
+
+pub async fn run(programs: &Path, only: &str) -> Result<()> {
+    for sidecar in Sidecar::ALL {
+        crate::prebuilt(programs, sidecar.program())?;
+    }
+    let cluster = Cluster::start(ClusterOptions::default()).await?;
+    ensure!(
+        cluster.minor() >= 34,
+        "the Go sidecars modify volumes only on Kubernetes 1.34 and later"
+    );
+    let (mut passed, mut failed) = (0, 0);
+    let mut tally = |name: &str, outcome: Result<String>| match outcome {
+        Ok(summary) => {
+            passed += 1;
+            println!("ok    {name}: {summary}");
+        }
+        Err(error) => {
+            failed += 1;
+            println!("FAIL  {name}: {error:#}");
+        }
+    };
+    for scenario in scenarios::all().iter().filter(|scenario| scenario.name.contains(only)) {
+        let play = async |cast| {
+            Bed::run(cluster.clone(), async |bed| stage::play(bed, scenario, cast).await).await
+        };
+        let comparison = async {
+            let go = play(Cast::Go(programs)).await.context("with the Go sidecars")?;
+            let chandler = play(Cast::Chandler).await.context("with Chandler")?;
+            record::compare(&go, &chandler)
+        };
+        tally(scenario.name, comparison.await);
+    }
+    if "handover".contains(only) {
+        let run = Bed::run(cluster.clone(), async |bed| handover::run(bed, programs).await);
+        tally("handover", run.await);
+    }
+    println!("{passed} passed, {failed} failed");
+    ensure!(passed + failed > 0, "no scenario's name contains {only:?}");
+    ensure!(failed == 0, "Chandler and the Go sidecars differ");
+    Ok(())
+}

@@ -1,0 +1,150 @@
+//! Plays one scenario with one implementation.
+
+use std::cell::RefCell;
+use std::ops::Deref;
+use std::path::Path;
+
+use chandler_e2e::driver::Config;
+use chandler_e2e::prelude::*;
+use futures::future::LocalBoxFuture;
+
+use super::record::Record;
+
+/// How long nothing must change before the objects count as settled.
+const QUIET: Duration = Duration::from_millis(1500);
+
+/// Without these the Go sidecars would take minutes.
+const COMMON_FLAGS: [&str; 3] =
+    ["--kube-api-qps=1000", "--kube-api-burst=1000", "--retry-interval-start=200ms"];
+
+/// A setting of the flags and the driver, and what then happens in the cluster.
+pub struct Scenario {
+    pub name: &'static str,
+    pub flags: &'static [(Sidecar, &'static str)],
+    pub driver: fn(&mut Config),
+    pub play: for<'a> fn(&'a Stage<'a>) -> LocalBoxFuture<'a, Result<()>>,
+}
+
+/// Who does the sidecars' work.
+#[derive(Clone, Copy)]
+pub enum Cast<'a> {
+    Go(&'a Path),
+    Chandler,
+}
+
+impl Cast<'_> {
+    /// Starts all three parts, under the stock sidecars' rights.
+    pub async fn start(
+        self,
+        bed: &Bed,
+        common: &[&str],
+        flags: &[(Sidecar, &str)],
+    ) -> Result<Vec<Replica>> {
+        let flags_of = |sidecars: &[Sidecar]| -> Vec<&str> {
+            let own = flags.iter().filter(|(sidecar, _)| sidecars.contains(sidecar));
+            COMMON_FLAGS.iter().chain(common).copied().chain(own.map(|&(_, flag)| flag)).collect()
+        };
+        let mut replicas = Vec::new();
+        match self {
+            Self::Go(folder) => {
+                for sidecar in Sidecar::ALL {
+                    let launch = bed.go_sidecar(folder, sidecar).args(flags_of(&[sidecar]));
+                    replicas.push(launch.start().await?);
+                }
+            }
+            Self::Chandler => {
+                let journal = "get list watch create update patch delete";
+                let rights = Rights::stock(&Sidecar::ALL).with_opt_ins();
+                let rights = rights.with_local("chandler.dev", JOURNAL.plural, journal);
+                let launch = bed.chandler().rights(rights).args(flags_of(&Sidecar::ALL));
+                replicas.push(launch.start().await?);
+            }
+        }
+        Ok(replicas)
+    }
+}
+
+/// What a scenario acts on: a bed with the nodes a1, b1, b2 and c1 in the zones a, b and c.
+pub struct Stage<'a> {
+    bed: &'a Bed,
+    pub driver: RunningDriver,
+    record: RefCell<Record>,
+}
+
+impl Deref for Stage<'_> {
+    type Target = Bed;
+
+    fn deref(&self) -> &Bed {
+        self.bed
+    }
+}
+
+pub async fn play(bed: &Bed, scenario: &Scenario, cast: Cast<'_>) -> Result<Record> {
+    for node in ["a1", "b1", "b2", "c1"] {
+        bed.add_node(node, &node[..1]).await?;
+    }
+    let driver = bed.driver_with(scenario.driver).await?;
+    let _replicas = cast.start(bed, &[], scenario.flags).await?;
+    let stage = Stage { bed, driver, record: RefCell::default() };
+    (scenario.play)(&stage).await?;
+    stage.checkpoint("at the end").await?;
+    stage.delete_everything().await?;
+    stage.checkpoint("after deletion").await?;
+    let calls = stage.driver.calls().await?;
+    let mut record = stage.record.take();
+    record.add_calls(&calls)?;
+    record.anonymize(bed)
+}
+
+impl Stage<'_> {
+    /// Waits for the objects to settle, and records them.
+    pub async fn checkpoint(&self, label: &str) -> Result<()> {
+        let objects = eventually("the objects to settle", async || {
+            let before = self.objects().await?;
+            tokio::time::sleep(QUIET).await;
+            ensure!(before == self.objects().await?, "they still change");
+            Ok(before)
+        });
+        let objects = objects.await?;
+        self.record.borrow_mut().add_objects(label, objects);
+        Ok(())
+    }
+
+    async fn objects(&self) -> Result<Vec<(Kind, Value)>> {
+        let mut objects = Vec::new();
+        for kind in [CLAIM, VOLUME, ATTACHMENT, SNAPSHOT] {
+            objects.extend(self.list(kind).await?.into_iter().map(|object| (kind, object)));
+        }
+        Ok(objects)
+    }
+
+    /// Creates a claim, and returns its PersistentVolume once it is bound.
+    pub async fn provision(&self, claim: Value) -> Result<Value> {
+        let claim = self.create(claim).await?;
+        self.bound(claim.name()).await
+    }
+
+    /// Attaches a PersistentVolume to a node, and waits until that is done.
+    pub async fn attach(&self, name: &str, volume: &Value, node: &str) -> Result<()> {
+        let attachment = self.create(self.attachment(name, volume.name(), node)).await?;
+        let done = |attachment: &Value| attachment["status"]["attached"] == true;
+        self.until(ATTACHMENT, attachment.name(), done).await.map(drop)
+    }
+
+    async fn delete_everything(&self) -> Result<()> {
+        self.driver.clear_all().await?;
+        for kind in [POD, ATTACHMENT, CLAIM] {
+            for object in self.list(kind).await? {
+                let namespace = object.text("/metadata/namespace");
+                self.in_namespace(namespace).delete(kind, object.name()).await?;
+            }
+            wait(&format!("no {}", kind.plural), async || Ok(self.list(kind).await?.is_empty()))
+                .await?;
+        }
+        wait("volumes to be reclaimed", async || {
+            let volumes = self.list(VOLUME).await?;
+            Ok(volumes.iter().all(|pv| pv["spec"]["persistentVolumeReclaimPolicy"] == "Retain"))
+        })
+        .await
+    }
+}

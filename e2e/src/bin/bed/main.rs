@@ -1,0 +1,56 @@
+//! Runs on the test bed that are not tests: they are for a person, or need programs from elsewhere.
+
+mod demo;
+mod differential;
+mod hostpath;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+
+/// Runs Chandler on a real control plane.
+#[derive(Parser)]
+enum Command {
+    /// Shows Chandler at work in a cluster with three zones.
+    Demo,
+    /// Takes volumes through their life cycle with csi-driver-host-path.
+    Hostpath {
+        /// A folder that holds hostpathplugin.
+        programs: String,
+    },
+    /// Gives the same objects to the Go sidecars and to Chandler, and compares what they do.
+    Differential {
+        /// A folder that holds csi-provisioner, csi-attacher and csi-resizer.
+        programs: String,
+        /// Runs only the scenarios whose names contain this.
+        #[arg(default_value = "")]
+        only: String,
+    },
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Demo => demo::run().await,
+        Command::Hostpath { programs } => hostpath::run(programs.as_ref()).await,
+        Command::Differential { programs, only } => {
+            differential::run(programs.as_ref(), &only).await
+        }
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// The path of a prebuilt program in the folder that the user named.
+fn prebuilt(folder: &Path, name: &str) -> Result<PathBuf> {
+    let path = folder.join(name);
+    ensure!(path.is_file(), "{folder:?} has no {name}; give a folder that does, as PROGRAMS=...");
+    Ok(std::path::absolute(path)?)
+}
