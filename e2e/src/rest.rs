@@ -181,11 +181,18 @@ impl Rest {
     }
 
     /// The events about the objects of this name, in this namespace or cluster-scoped.
+    ///
+    /// The binder's own `ProvisioningFailed` is left out. It comes whenever the binder sees a new
+    /// claim before its new class, and would pass for a provisioner's.
     pub async fn events(&self, name: &str) -> Result<Vec<Value>> {
         let path = format!("/api/v1/{}?fieldSelector=involvedObject.name={name}", EVENT.plural);
         let mut events = self.list_at(&path).await?;
         events.retain(|event| {
             ["", &self.namespace].contains(&event.text("/involvedObject/namespace"))
+        });
+        events.retain(|event| {
+            event["reason"] != "ProvisioningFailed"
+                || event["source"]["component"] != "persistentvolume-controller"
         });
         Ok(events)
     }
