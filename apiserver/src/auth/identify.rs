@@ -1,0 +1,182 @@
+//! Authentication: the front proxy's headers, then a client certificate, then a bearer token.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use http::{HeaderMap, header};
+use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::Api;
+use kube::runtime::watcher::{self, watch_object};
+use parking_lot::{Mutex, RwLock};
+use rustls::pki_types::{CertificateDer, UnixTime};
+use tokio::time::{Instant, sleep};
+
+use super::User;
+use super::review::Reviewer;
+use super::trust::{Proof, Trust};
+use crate::status::ApiError;
+use crate::trouble::{Trouble, describe};
+
+const CONFIG_MAP: &str = "extension-apiserver-authentication";
+const CONFIG_MAP_PATH: &str = "configmaps kube-system/extension-apiserver-authentication";
+/// How long a connection's certificate is believed before its dates are checked again.
+const PROOF_LIFE: Duration = Duration::from_secs(10);
+const WATCH_RETRY: Duration = Duration::from_secs(2);
+
+/// The certificates that a connection's client presented, and what they last proved.
+pub(crate) struct ClientChain {
+    certificates: Vec<CertificateDer<'static>>,
+    examined: Mutex<Option<(Arc<Trust>, Instant, Proof)>>,
+}
+
+impl ClientChain {
+    pub fn new(certificates: Vec<CertificateDer<'static>>) -> Self {
+        Self { certificates, examined: Mutex::default() }
+    }
+
+    /// A change of the CAs reaches open connections with their next request.
+    fn proof(&self, trust: &Arc<Trust>) -> Proof {
+        let mut examined = self.examined.lock();
+        examined.take_if(|(by, at, _)| !Arc::ptr_eq(by, trust) || at.elapsed() >= PROOF_LIFE);
+        let (.., proof) = examined.get_or_insert_with(|| {
+            (trust.clone(), Instant::now(), trust.examine(&self.certificates, UnixTime::now()))
+        });
+        proof.clone()
+    }
+}
+
+/// Who sent a request.
+pub(crate) enum Caller {
+    /// A user, through kube-apiserver.
+    Proxied(User),
+    /// A user, on a connection of their own.
+    Direct(User),
+    /// Another replica, which has checked its own caller.
+    Replica,
+}
+
+impl Caller {
+    pub fn user(&self) -> Option<&User> {
+        match self {
+            Self::Proxied(user) | Self::Direct(user) => Some(user),
+            Self::Replica => None,
+        }
+    }
+}
+
+pub(crate) struct Authenticator {
+    client: kube::Client,
+    trust: RwLock<Option<Arc<Trust>>>,
+    tokens: Reviewer<TokenReview, Option<User>>,
+    trouble: Trouble,
+}
+
+impl Authenticator {
+    pub fn new(client: kube::Client) -> Self {
+        let tokens = Reviewer::new(client.clone());
+        Self { client, trust: RwLock::default(), tokens, trouble: Trouble::default() }
+    }
+
+    pub async fn identify(
+        &self,
+        chain: &ClientChain,
+        headers: &HeaderMap,
+    ) -> Result<Caller, ApiError> {
+        let trust = self.trust.read().clone();
+        let trust =
+            trust.ok_or_else(|| ApiError::unavailable("the cluster's CAs are not loaded yet"))?;
+        // kube-apiserver resolves these itself. To ignore them would answer as the wrong user.
+        if headers.keys().any(|name| name.as_str().starts_with("impersonate-")) {
+            return Err(ApiError::forbidden("impersonation works only through kube-apiserver"));
+        }
+        let proof = chain.proof(&trust);
+        if let Some(user) = proof.is_proxy.then(|| trust.proxied_user(headers)).flatten() {
+            return Ok(Caller::Proxied(user.authenticated()));
+        }
+        let user = match (proof.user, bearer_token(headers)) {
+            (Some(user), _) => Some(user),
+            (None, Some(token)) => self.review_token(token).await?,
+            (None, None) => chain.certificates.is_empty().then(User::anonymous),
+        };
+        user.map(|user| Caller::Direct(user.authenticated())).ok_or_else(ApiError::unauthorized)
+    }
+
+    async fn review_token(&self, token: &str) -> Result<Option<User>, ApiError> {
+        let spec = TokenReviewSpec { token: Some(token.to_owned()), audiences: None };
+        self.tokens.ask(&TokenReview { spec, ..Default::default() }, reviewed_user).await
+    }
+
+    /// Follows the ConfigMap for ever. While it is gone or broken, the last good one holds.
+    pub async fn follow_cluster(&self) {
+        let api = Api::<ConfigMap>::namespaced(self.client.clone(), "kube-system");
+        let mut versions = pin!(watch_object(api, CONFIG_MAP));
+        while let Some(version) = versions.next().await {
+            match version {
+                Ok(Some(config_map)) => self.load(config_map),
+                Ok(None) => self.trouble.report(&format!("waiting for {CONFIG_MAP_PATH}")),
+                Err(error) => {
+                    match error {
+                        watcher::Error::InitialListFailed(error) => self.report("list", &error),
+                        watcher::Error::WatchStartFailed(error) => self.report("watch", &error),
+                        other => {
+                            tracing::debug!(error = %other, "watch of {CONFIG_MAP_PATH} ended")
+                        }
+                    }
+                    sleep(WATCH_RETRY).await;
+                }
+            }
+        }
+    }
+
+    /// Whether callers can be identified.
+    pub fn readiness(&self) -> Result<(), String> {
+        match *self.trust.read() {
+            Some(_) => Ok(()),
+            None => {
+                Err(self.trouble.current().unwrap_or_else(|| format!("reading {CONFIG_MAP_PATH}")))
+            }
+        }
+    }
+
+    pub fn age_out(&self) {
+        self.tokens.age_out();
+    }
+
+    fn load(&self, config_map: ConfigMap) {
+        match Trust::parse(&config_map.data.unwrap_or_default()) {
+            Ok(trust) => {
+                if trust.knows_a_proxy() {
+                    self.trouble.clear();
+                } else {
+                    self.trouble.report(
+                        "kube-apiserver has no --requestheader-client-ca-file, so it cannot proxy to us",
+                    );
+                }
+                *self.trust.write() = Some(Arc::new(trust));
+            }
+            Err(fault) => self.trouble.report(&format!("ignoring {CONFIG_MAP_PATH}: {fault}")),
+        }
+    }
+
+    fn report(&self, verb: &str, error: &kube::Error) {
+        self.trouble.report(&describe(verb, CONFIG_MAP_PATH, error));
+    }
+}
+
+fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+    let mut words = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_ascii_whitespace();
+    words.next().filter(|scheme| scheme.eq_ignore_ascii_case("bearer")).and_then(|_| words.next())
+}
+
+fn reviewed_user(review: TokenReview) -> Option<User> {
+    let user = review.status.filter(|status| status.authenticated == Some(true))?.user?;
+    Some(User {
+        name: user.username?,
+        uid: user.uid,
+        groups: user.groups.unwrap_or_default(),
+        extra: user.extra.unwrap_or_default(),
+    })
+}

@@ -1,0 +1,133 @@
+//! Accepts connections, and serves HTTP/2 or HTTP/1.1 over TLS on each.
+
+use std::convert::Infallible;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::auth::ClientChain;
+use crate::handler::Handler;
+use crate::limits::{Limits, Places};
+use crate::metrics::Limit;
+use crate::trouble::Trouble;
+
+/// How long a connection that was told to go may take to finish its replies.
+const GOODBYE_TIME: Duration = Duration::from_secs(3);
+/// A Go client opens another connection when it has used these up.
+const STREAMS: usize = 250;
+const PING_PERIOD: Duration = Duration::from_secs(30);
+const SEND_BUFFER: usize = 32 << 10;
+
+/// What a request knows of its connection. Each request in flight holds one reference.
+pub(crate) struct Link {
+    pub chain: ClientChain,
+    pub is_replica: bool,
+    /// Closes the connection at once.
+    pub cut: CancellationToken,
+    used: AtomicBool,
+}
+
+/// Serves until the handler is told to stop, and then until the connections have ended.
+pub(crate) async fn accept(listener: TcpListener, acceptor: TlsAcceptor, handler: Arc<Handler>) {
+    let (capacity, metrics) = (handler.limits.connections, &handler.metrics);
+    let places = Places::new(Limit::Connections, capacity, metrics.connections.clone(), metrics);
+    let (connections, trouble) = (TaskTracker::new(), Trouble::default());
+    while let Some(accepted) = handler.stop.run_until_cancelled(listener.accept()).await {
+        match accepted {
+            Ok((socket, _)) => {
+                let Ok(place) = places.take() else { continue };
+                let (acceptor, handler) = (acceptor.clone(), handler.clone());
+                connections.spawn(async move {
+                    if let Err(error) = serve(socket, acceptor, handler).await {
+                        tracing::debug!(%error, "API connection failed");
+                    }
+                    drop(place);
+                });
+            }
+            Err(error) => {
+                // Out of file descriptors, most likely: to retry at once would spin.
+                trouble.report(&format!("cannot accept a connection: {error}"));
+                sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+    drop(listener);
+    connections.close();
+    connections.wait().await;
+}
+
+async fn serve(
+    socket: TcpStream,
+    acceptor: TlsAcceptor,
+    handler: Arc<Handler>,
+) -> Result<(), axum::BoxError> {
+    socket.set_nodelay(true)?;
+    let handshake = timeout(handler.limits.handshake_time, acceptor.accept(socket));
+    let Some(stream) = handler.stop.run_until_cancelled(handshake).await else { return Ok(()) };
+    let stream = stream??;
+    let (_, session) = stream.get_ref();
+    let chain = session.peer_certificates().unwrap_or_default();
+    let link = Arc::new(Link {
+        is_replica: chain.first().is_some_and(|leaf| handler.keyring.is_replica(leaf)),
+        chain: ClientChain::new(chain.to_vec()),
+        cut: CancellationToken::new(),
+        used: AtomicBool::new(false),
+    });
+    let builder = protocol(&handler.limits, &link, session.alpn_protocol() == Some(b"h2"));
+    let service = service_fn(|request| {
+        link.used.store(true, Ordering::Relaxed);
+        let (handler, link) = (handler.clone(), link.clone());
+        async move { Ok::<_, Infallible>(handler.handle(request, link).await) }
+    });
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+    tokio::select! {
+        outcome = &mut connection => return outcome,
+        () = link.cut.cancelled() => return Err("the client does not read".into()),
+        () = handler.stop.cancelled() => {}
+        () = idle(&link, handler.limits.idle_time) => {}
+    }
+    connection.as_mut().graceful_shutdown();
+    timeout(GOODBYE_TIME, connection).await?
+}
+
+/// Ends after a whole `period` in which no request began, if none is in flight.
+async fn idle(link: &Arc<Link>, period: Duration) {
+    loop {
+        sleep(period).await;
+        if !link.used.swap(false, Ordering::Relaxed) && Arc::strong_count(link) == 1 {
+            return;
+        }
+    }
+}
+
+fn protocol(limits: &Limits, link: &Link, http2: bool) -> auto::Builder<TokioExecutor> {
+    // A standby sends everything over one connection.
+    let streams = if link.is_replica { limits.watchers + limits.requests } else { STREAMS };
+    let mut builder = auto::Builder::new(TokioExecutor::new());
+    builder
+        .http1()
+        .timer(TokioTimer::new())
+        .header_read_timeout(limits.idle_time)
+        // hyper panics below 8 KiB.
+        .max_buf_size(limits.header_bytes.max(8192))
+        .max_headers(1024);
+    builder
+        .http2()
+        .timer(TokioTimer::new())
+        .max_concurrent_streams(u32::try_from(streams).ok())
+        .max_header_list_size(limits.header_bytes.try_into().unwrap_or(u32::MAX))
+        .max_send_buf_size(SEND_BUFFER)
+        .keep_alive_interval(PING_PERIOD)
+        .keep_alive_timeout(PING_PERIOD);
+    if http2 { builder.http2_only() } else { builder.http1_only() }
+}

@@ -1,0 +1,109 @@
+//! Requests for rows: from our own store, or else from the leader.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::response::Response;
+use bytes::Bytes;
+use futures::StreamExt;
+
+use super::{Call, Handler};
+use crate::auth::Access;
+use crate::forward;
+use crate::limits::Place;
+use crate::read::Read;
+use crate::request::selector::Selection;
+use crate::request::{Query, ResourcePath, Verb};
+use crate::status::{ApiError, json_response};
+use crate::store::{Key, Shelf};
+
+impl Handler {
+    pub(super) fn shelf(&self, path: &ResourcePath) -> Option<&Arc<Shelf>> {
+        self.shelves.iter().find(|shelf| shelf.kind.plural == path.resource)
+    }
+
+    pub(super) async fn serve_resource(
+        &self,
+        call: Call<'_>,
+        path: &ResourcePath,
+        verb: Verb,
+        query: &Query,
+    ) -> Result<Response, ApiError> {
+        let selection = Selection::parse(path, query, self.limits.selector_bytes);
+        let selected = selection.as_ref().ok().filter(|_| matches!(verb, Verb::List | Verb::Watch));
+        let access = Access::Resource { verb, group: &self.group, path, selection: selected };
+        self.authorize(&call, access).await?;
+
+        let shelf = self.shelf(path).filter(|shelf| fits(shelf, path));
+        let shelf = shelf.ok_or_else(ApiError::no_such_path)?;
+        let (places, total_time) = match verb {
+            Verb::Get | Verb::List => (&self.requests, self.limits.request_time),
+            Verb::Watch => (&self.watchers, Duration::MAX),
+            _ => {
+                return Err(ApiError::method_not_allowed(&format!(
+                    "{} is not supported on resources of kind \"{}.{}\"",
+                    verb.as_str(),
+                    path.resource,
+                    self.group
+                )));
+            }
+        };
+        let place = places.take()?;
+        if !shelf.is_open()
+            && let Some(leader) = self.leader_for(&call)
+        {
+            return match verb {
+                Verb::Watch => self.relay_watch(call, leader, place).await,
+                _ => self.relay(call, &leader, Bytes::new(), place).await,
+            };
+        }
+
+        let read = Read { shelf, query, headers: &call.request.headers };
+        let chunks = match (verb, &path.name) {
+            (Verb::Get, Some(name)) => {
+                return read.get(&Key::new(path.namespace.as_deref(), name)).map(json_response);
+            }
+            (Verb::Watch, _) => read.watch(selection?, self.stop.clone())?,
+            _ => read.list(&selection?)?,
+        };
+        Ok(json_response(self.delivery(call, place, total_time).stream(chunks.map(Ok))))
+    }
+
+    /// Streams the leader's reply as it is.
+    pub(super) async fn relay(
+        &self,
+        call: Call<'_>,
+        leader: &str,
+        body: Bytes,
+        place: Place,
+    ) -> Result<Response, ApiError> {
+        let response = self.forwarder.send(leader, call.request, body).await?;
+        let delivery = self.delivery(call, place, self.limits.request_time);
+        Ok(response.map(|body| delivery.stream(forward::chunks(body))))
+    }
+
+    async fn relay_watch(
+        &self,
+        call: Call<'_>,
+        leader: String,
+        place: Place,
+    ) -> Result<Response, ApiError> {
+        let response = self.forwarder.send(&leader, call.request, Bytes::new()).await?;
+        let delivery = self.delivery(call, place, Duration::MAX);
+        if !response.status().is_success() {
+            return Ok(response.map(|status| delivery.stream(forward::chunks(status))));
+        }
+        let events = |body| self.forwarder.events(leader, body, self.stop.clone());
+        Ok(response.map(|body| delivery.stream(events(body).map(Ok))))
+    }
+}
+
+/// Whether the path suits the kind's scope. No kind has subresources.
+fn fits(shelf: &Shelf, path: &ResourcePath) -> bool {
+    let scoped = match (shelf.kind.is_namespaced(), &path.namespace) {
+        (true, None) => path.name.is_none(),
+        (namespaced, Some(_)) => namespaced,
+        (false, None) => true,
+    };
+    scoped && path.subresource.is_none()
+}

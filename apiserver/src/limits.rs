@@ -1,0 +1,90 @@
+//! What clients may take. Each default is well above real use.
+
+use std::time::Duration;
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::gauge::Gauge;
+
+use crate::metrics::{Limit, Metrics};
+use crate::status::ApiError;
+
+/// Bounds on what clients can make the server hold or wait for.
+#[derive(Clone, Debug)]
+pub struct Limits {
+    /// Open connections. One more is closed at once.
+    pub connections: usize,
+    /// Requests in flight other than watches, discovery and health. One more gets 429.
+    pub requests: usize,
+    /// Open watches. One more gets 429.
+    pub watchers: usize,
+    /// The size of a request's line and headers. A larger one gets 431.
+    pub header_bytes: usize,
+    /// The size of a label or field selector. A larger one gets 400.
+    pub selector_bytes: usize,
+    /// The size of a request body. A larger one gets 413.
+    pub body_bytes: usize,
+    /// The time for a TLS handshake.
+    pub handshake_time: Duration,
+    /// The time for a request other than a watch, and again for its reply.
+    pub request_time: Duration,
+    /// How long a client may leave a reply unread before it is cut off.
+    pub stall_time: Duration,
+    /// How long a connection may carry no request.
+    pub idle_time: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            connections: 1024,
+            requests: 256,
+            watchers: 2048,
+            // Each of a user's groups is one header, and directory users have hundreds.
+            header_bytes: 64 << 10,
+            selector_bytes: 8 << 10,
+            // A scheduler without a node cache posts whole Node objects.
+            body_bytes: 32 << 20,
+            handshake_time: Duration::from_secs(10),
+            request_time: Duration::from_secs(60),
+            stall_time: Duration::from_secs(30),
+            // Longer than kube-apiserver's 90 s, so that it is the one to close.
+            idle_time: Duration::from_secs(120),
+        }
+    }
+}
+
+/// A bounded number of places, such as those for watchers.
+pub(crate) struct Places {
+    limit: Limit,
+    capacity: i64,
+    taken: Gauge,
+    rejections: Counter,
+}
+
+/// One of [`Places`], given back when dropped.
+pub(crate) struct Place(Gauge);
+
+impl Places {
+    /// `taken` is the count itself, so the metric cannot drift from it.
+    pub fn new(limit: Limit, capacity: usize, taken: Gauge, metrics: &Metrics) -> Self {
+        let capacity = capacity.try_into().unwrap_or(i64::MAX);
+        Self { limit, capacity, taken, rejections: metrics.rejections(limit) }
+    }
+
+    pub fn take(&self) -> Result<Place, ApiError> {
+        let before = self.taken.inc();
+        let place = Place(self.taken.clone());
+        if before < self.capacity {
+            return Ok(place);
+        }
+        self.rejections.inc();
+        let message = format!("too many {}: the limit is {}", self.limit.as_str(), self.capacity);
+        Err(ApiError::too_many_requests(&message))
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
+}

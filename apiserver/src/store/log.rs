@@ -1,0 +1,153 @@
+//! The rows of one kind and their recent changes, as plain data.
+//!
+//! The history is the only record of the past. Watchers read it by cursor, and the later pages
+//! of a list undo it to see their snapshot, so neither holds any memory between reads.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Bound;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{Key, Row, Version};
+
+/// The most changes that a kind keeps: some 16 MiB of rows at worst.
+pub(crate) const HISTORY_LENGTH: usize = 8192;
+/// How long a change is kept. Above the bookmark period, so an idle watcher can always resume.
+pub(crate) const HISTORY_AGE: Duration = Duration::from_secs(75);
+
+/// A row, and the version at which it last changed.
+#[derive(Clone)]
+pub(crate) struct Entry {
+    pub version: Version,
+    pub row: Arc<Row>,
+}
+
+/// One row's step from one state to the next. Selectors need both sides.
+pub(crate) struct Change {
+    pub version: Version,
+    pub before: Option<Entry>,
+    pub after: Option<Arc<Row>>,
+    at: Instant,
+}
+
+/// A version that the history does not reach.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum OutOfReach {
+    TooOld { oldest: Version },
+    TooNew { current: Version },
+}
+
+/// The keys that a read covers.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Span<'a> {
+    pub namespace: Option<&'a str>,
+    pub after: Option<&'a Key>,
+}
+
+impl Span<'_> {
+    fn contains(&self, key: &Key) -> bool {
+        self.namespace.is_none_or(|namespace| key.namespace == namespace)
+            && self.after.is_none_or(|after| key > after)
+    }
+
+    fn start(&self) -> Bound<Key> {
+        let first = Key::new(self.namespace, "");
+        match self.after {
+            Some(after) if *after >= first => Bound::Excluded(after.clone()),
+            _ => Bound::Included(first),
+        }
+    }
+}
+
+/// The rows at one version, not yet put together: that is done outside the store's lock.
+pub(crate) struct Rewind {
+    current: Vec<Entry>,
+    undo: Vec<Arc<Change>>,
+}
+
+impl Rewind {
+    /// The rows of `span`, in key order.
+    pub fn finish(self, span: Span) -> Vec<Entry> {
+        if self.undo.is_empty() {
+            return self.current;
+        }
+        let mut rows: BTreeMap<_, _> =
+            self.current.into_iter().map(|entry| (entry.row.key(), entry)).collect();
+        for change in self.undo.iter().rev() {
+            match (&change.before, &change.after) {
+                (Some(before), _) => rows.insert(before.row.key(), before.clone()),
+                (None, Some(added)) => rows.remove(&added.key()),
+                (None, None) => None,
+            };
+        }
+        rows.into_iter().filter(|(key, _)| span.contains(key)).map(|(_, entry)| entry).collect()
+    }
+}
+
+pub(crate) struct Log {
+    rows: BTreeMap<Key, Entry>,
+    version: Version,
+    /// The changes up to `version`, whose versions are consecutive.
+    history: VecDeque<Arc<Change>>,
+}
+
+impl Log {
+    pub fn new(version: Version, rows: Vec<Arc<Row>>) -> Self {
+        let rows = rows.into_iter().map(|row| (row.key(), Entry { version, row })).collect();
+        Self { rows, version, history: VecDeque::new() }
+    }
+
+    pub fn version(&self) -> Version {
+        self.version
+    }
+
+    pub fn get(&self, key: &Key) -> Option<&Entry> {
+        self.rows.get(key)
+    }
+
+    /// Sets or removes a row, and tells whether that was a change.
+    pub fn apply(&mut self, key: Key, after: Option<Arc<Row>>) -> bool {
+        let version = self.version + 1;
+        let before = match &after {
+            Some(row) => self.rows.insert(key, Entry { version, row: row.clone() }),
+            None => self.rows.remove(&key),
+        };
+        if before.is_none() && after.is_none() {
+            return false;
+        }
+        if self.history.len() == HISTORY_LENGTH {
+            self.history.pop_front();
+        }
+        self.history.push_back(Arc::new(Change { version, before, after, at: Instant::now() }));
+        self.version = version;
+        true
+    }
+
+    pub fn changes_after(
+        &self,
+        version: Version,
+    ) -> Result<impl Iterator<Item = &Arc<Change>>, OutOfReach> {
+        let behind = self.version.checked_sub(version);
+        let behind = behind.ok_or(OutOfReach::TooNew { current: self.version })?;
+        let start = usize::try_from(behind).ok().and_then(|n| self.history.len().checked_sub(n));
+        let oldest = self.version - self.history.len() as Version;
+        Ok(self.history.range(start.ok_or(OutOfReach::TooOld { oldest })?..))
+    }
+
+    pub fn rewind(&self, version: Version, span: Span) -> Result<Rewind, OutOfReach> {
+        let undo = self.changes_after(version)?.cloned().collect();
+        let rows = self.rows.range((span.start(), Bound::Unbounded));
+        let rows = rows.take_while(|(key, _)| span.contains(key));
+        Ok(Rewind { current: rows.map(|(_, entry)| entry.clone()).collect(), undo })
+    }
+
+    /// Removes the changes that are past their age, for the caller to drop outside the lock.
+    pub fn take_aged(&mut self) -> Vec<Arc<Change>> {
+        let aged = self.history.partition_point(|change| change.at.elapsed() >= HISTORY_AGE);
+        let aged = self.history.drain(..aged).collect();
+        self.history.shrink_to(self.history.len() * 2);
+        aged
+    }
+}
