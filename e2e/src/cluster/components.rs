@@ -48,6 +48,9 @@ impl Components {
             format!("--initial-advertise-peer-urls={peer}"),
             format!("--initial-cluster=default={peer}"),
         ]);
+        // Older etcds cannot be asked for a watch's progress, so the cache of a quiet resource
+        // would time out on reads that must be current. Unlike a flag, a variable may be unknown.
+        command.env("ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL", "1s");
         Ok((self.spawn("etcd", command)?, client))
     }
 
@@ -59,8 +62,6 @@ impl Components {
         options: &ClusterOptions,
     ) -> Result<Process> {
         let names = ["127.0.0.1", "localhost", "kubernetes.default.svc"];
-        let names: Vec<_> =
-            names.into_iter().chain(options.extra_names.iter().map(String::as_str)).collect();
         pki.serving.issue_server(&names)?.write(&self.dir, "serving")?;
         pki.front_proxy.issue_client(FRONT_PROXY_NAME, &[])?.write(&self.dir, "front-proxy")?;
         let signer = rcgen::KeyPair::generate()?;

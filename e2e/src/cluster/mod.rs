@@ -40,8 +40,6 @@ pub struct ClusterOptions {
     pub api_server_args: Vec<String>,
     /// More flags for kube-controller-manager.
     pub controller_manager_args: Vec<String>,
-    /// More names and addresses for kube-apiserver's certificate.
-    pub extra_names: Vec<String>,
 }
 
 impl Default for ClusterOptions {
@@ -53,7 +51,6 @@ impl Default for ClusterOptions {
             scheduler: json!({}),
             api_server_args: Vec::new(),
             controller_manager_args: Vec::new(),
-            extra_names: Vec::new(),
         }
     }
 }

@@ -63,19 +63,23 @@ async fn hand_over(
     leaders: &[Replica],
     successor: Cast<'_>,
 ) -> Result<Vec<Replica>> {
-    let leading = async || {
+    let holders = async || {
         let leases = bed.list(LEASE).await?;
-        let held =
-            |lease: &Value| leaders.iter().any(|l| lease["spec"]["holderIdentity"] == *l.hostname);
-        Ok(leases.len() == Sidecar::ALL.len() && leases.iter().all(held))
+        let holders = leases.iter().map(|lease| lease.text("/spec/holderIdentity").to_owned());
+        anyhow::Ok(holders.filter(|holder| !holder.is_empty()).collect::<Vec<_>>())
     };
-    wait("the leaders to hold all Leases", &leading).await?;
+    let before = eventually("one side to hold all Leases", async || {
+        let holders = holders().await?;
+        ensure!(matches!(&holders[..], [a, b, c] if a == b && b == c), "they are {holders:?}");
+        Ok(holders)
+    });
+    let before = before.await?;
     let standbys = successor.start(bed, ELECTION, WORKERS).await?;
     let burst = reign * BURST..(reign + 1) * BURST;
     let interrupt = async {
         wait("a third of the burst", async || Ok(bound(bed, burst.clone()).await? >= BURST / 3))
             .await?;
-        ensure!(leading().await?, "a standby took a Lease that was held");
+        ensure!(holders().await? == before, "a standby took a Lease that was held");
         futures::future::try_join_all(leaders.iter().map(|leader| leader.stop())).await
     };
     tokio::try_join!(submit(bed, burst.clone()), interrupt)?;
