@@ -61,7 +61,7 @@ impl Bed {
     }
 
     /// Lets an account read how the cluster authenticates, which an aggregated API server must.
-    pub(super) async fn allow_authentication_lookup(&self, account: &Account) -> Result<()> {
+    pub async fn allow_authentication_lookup(&self, account: &Account) -> Result<()> {
         let role = "extension-apiserver-authentication-reader";
         let system = self.in_namespace("kube-system");
         system.apply(self.binding(ROLE_BINDING, ROLE, role, account)).await?;

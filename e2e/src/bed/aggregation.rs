@@ -47,6 +47,11 @@ impl Bed {
 
     /// Points the APIService at a loopback port, and waits until the cluster serves the group.
     pub async fn register_api(&self, port: u16) -> Result<()> {
+        self.register_api_with(port, Some(self.cluster.pki.serving.pem())).await
+    }
+
+    /// The same with another CA, or with none for a server that sets its own.
+    pub async fn register_api_with(&self, port: u16, authority: Option<String>) -> Result<()> {
         let loopback = json!({"spec": {"type": "ExternalName", "externalName": "localhost"}});
         self.apply(SERVICE.named(SERVICE_NAME).with(loopback)).await?;
         let name = self.api_service();
@@ -56,7 +61,7 @@ impl Bed {
             "groupPriorityMinimum": 100,
             "versionPriority": 100,
             "service": {"namespace": self.namespace, "name": SERVICE_NAME, "port": port},
-            "caBundle": BASE64_STANDARD.encode(self.cluster.pki.serving.pem()),
+            "caBundle": authority.map(|pem| BASE64_STANDARD.encode(pem)),
         }})))
         .await?;
         self.until(API_SERVICE, &name, |service| {

@@ -45,6 +45,18 @@ pub fn program(tool: &Tool) -> Result<PathBuf> {
     Ok(bin.join(tool.program))
 }
 
+/// A Python that has the official Kubernetes client: from conda-forge, else by pip in a venv.
+pub fn python_with_client() -> Result<PathBuf> {
+    let bin = cached("python-kubernetes", |prefix| match conda() {
+        Some(conda) => conda_install(&conda, prefix, &["python-kubernetes".to_owned()]),
+        None => {
+            run_aloud(keeper::command("python3")?.args(["-m", "venv"]).arg(prefix))?;
+            run_aloud(keeper::command(prefix.join("bin/pip"))?.args(["install", "kubernetes"]))
+        }
+    })?;
+    Ok(bin.join("python"))
+}
+
 /// The folder that has etcd, the control plane's programs and kubectl.
 ///
 /// It is `CHANDLER_KUBE_BIN` if that is set. Otherwise version `CHANDLER_KUBE_VERSION` is installed

@@ -1,3 +1,4 @@
 //! The end-to-end tests. They are one binary so that they link once and share one control plane.
 
+mod api;
 mod test_bed;
