@@ -18,7 +18,10 @@ async fn limited(bed: &Bed, limits: Limits) -> Result<(Embedded, Direct)> {
 /// Puts more than the buffers of two sockets and a proxy can hold.
 fn flood(bed: &Bed, server: &Embedded) -> Result<()> {
     let message = "x".repeat(128 << 10);
-    (0..256).try_for_each(|n| Ok(server.store.put(row(bed, &format!("big-{n}"), &message)?)))
+    for index in 0..256 {
+        server.store.put(row(bed, &format!("big-{index}"), &message)?);
+    }
+    Ok(())
 }
 
 async fn closes(mut socket: TcpStream) -> Result<()> {
