@@ -1,9 +1,40 @@
 //! Chandler's provisioner, attacher, resizer and capacity tracker.
+//!
+//! `engine` explains how an event becomes a driver call. The operations are `provision` (with its
+//! `journal`), `reclaim`, `attach` and `resize`; each has a pure `plan` and a thin layer that acts.
 
+mod attach;
+mod attributes;
+mod cache;
+mod capability;
 pub mod clock;
+mod cluster;
 pub mod config;
+mod controller;
+mod digest;
 pub mod driver;
 pub mod election;
+mod engine;
+mod events;
+mod handle;
+pub mod in_tree;
+mod journal;
+mod lead;
+mod metrics;
+mod names;
+mod provision;
+mod queue;
+mod reclaim;
+mod resize;
+mod rows;
+mod settings;
+mod startup;
+#[cfg(test)]
+mod testing;
+mod topology;
+
+pub use controller::{Controller, Error};
+pub use handle::Handle;
 
 /// Property tests run the same cases every time.
 #[cfg(test)]

@@ -1,0 +1,170 @@
+//! Carries out the attacher's steps.
+
+use chandler_csi::{ControllerPublishVolumeRequest, ControllerUnpublishVolumeRequest};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde_json::{Map, Value, json};
+use tracing::{info, warn};
+
+use super::{Attach, Step};
+use crate::cache::{Attachment, Finalizer, Publication, Volume};
+use crate::cluster::{ApiError, Patch};
+use crate::engine::{Job, Outcome};
+use crate::names;
+use crate::queue::Failure;
+
+impl Step {
+    pub async fn run(self, job: &Job) -> Outcome {
+        match self {
+            Self::MarkAttached(attachment) => {
+                Ok(set_status(job, &attachment, json!({ "attached": true })).await?)
+            }
+            Self::Attach(attach) => recorded(job, &attach.attachment, attach.run(job).await).await,
+            Self::Detach(attachment, publications) => {
+                recorded(job, &attachment, detach(job, &attachment, &publications).await).await
+            }
+            Self::Report(attachment, problem) => {
+                Ok(set_error(job, &attachment, &problem.into()).await?)
+            }
+            Self::Release(volume) => {
+                Ok(job.remove_finalizer::<Volume>(&volume.meta, Finalizer::Attacher, None).await?)
+            }
+        }
+    }
+}
+
+/// Puts a failure on the attachment, and ends a forced run that succeeded.
+async fn recorded(job: &Job, attachment: &Attachment, outcome: Outcome) -> Outcome {
+    match &outcome {
+        Ok(()) => drop(job.with(|state| state.forced_attachments.remove(attachment.meta.name()))),
+        Err(failure) if failure.is_stale() => {}
+        Err(failure) => set_error(job, attachment, failure)
+            .await
+            .unwrap_or_else(|error| warn!("the error was not recorded: {error}")),
+    }
+    outcome
+}
+
+impl Attach {
+    async fn run(&self, job: &Job) -> Outcome {
+        let Self { attachment, csi, publication, .. } = self;
+        if let Some(volume) =
+            self.volume.as_ref().filter(|volume| !volume.meta.has(Finalizer::Attacher))
+        {
+            job.add_finalizer::<Volume>(&volume.meta, Finalizer::Attacher).await?;
+        }
+        let secrets = job.secret("controller-publish", publication.secret_ref.as_deref()).await?;
+        self.record(job).await?;
+        let request = ControllerPublishVolumeRequest {
+            volume_id: publication.volume_handle.to_string(),
+            node_id: publication.node_id.to_string(),
+            volume_capability: Some(self.capability.clone()),
+            readonly: csi.read_only && job.settings().capabilities.publish_readonly,
+            secrets,
+            volume_context: csi
+                .attributes
+                .iter()
+                .map(|(key, value)| (key.to_string(), value.to_string()))
+                .collect(),
+        };
+        let reply = job.call(|driver, timeout| driver.publish(request, timeout)).await?;
+        let mut metadata: Map<_, _> =
+            reply.publish_context.into_iter().map(|(key, value)| (key, value.into())).collect();
+        if attachment.attached {
+            // An earlier publish may have left keys that this one lacks.
+            metadata.insert("$patch".to_owned(), "replace".into());
+        }
+        set_status(
+            job,
+            attachment,
+            json!({ "attached": true, "attachmentMetadata": metadata, "attachError": null }),
+        )
+        .await?;
+        info!(node = %attachment.node, "attached");
+        Ok(())
+    }
+
+    /// Makes sure that the attachment exists, is not being deleted, and will see this publish undone.
+    async fn record(&self, job: &Job) -> Outcome {
+        let Self { attachment, publication, .. } = self;
+        let is_recorded = |attachment: &Attachment| {
+            attachment.meta.has(Finalizer::Attacher)
+                && attachment.published.contains(publication)
+                && attachment.node_id.as_ref() == Some(&publication.node_id)
+        };
+        if is_recorded(attachment) {
+            let live = job.fetch::<Attachment>(attachment.meta.key()).await?;
+            let is_wanted = live.is_some_and(|live| {
+                live.meta.id == attachment.meta.id && !live.meta.terminating && is_recorded(&live)
+            });
+            return if is_wanted { Ok(()) } else { Err(Failure::stale()) };
+        }
+        // The node ID that is about to be overwritten may be all that the Go attacher recorded.
+        let earlier = attachment
+            .node_id
+            .clone()
+            .map(|node_id| Publication { node_id, ..publication.clone() });
+        let mut published = attachment.published.to_vec();
+        for entry in earlier.iter().chain([publication]) {
+            if !published.contains(entry) {
+                published.push(entry.clone());
+            }
+        }
+        let metadata = json!({
+            "finalizers": [Finalizer::Attacher.name(job.settings())],
+            "annotations": { names::NODE_ID: publication.node_id, names::PUBLISHED: json!(published).to_string() },
+        });
+        job.patch_guarded::<Attachment>(
+            &attachment.meta,
+            Patch::Strategic(json!({ "metadata": metadata })),
+        )
+        .await?;
+        Ok(())
+    }
+}
+
+async fn detach(job: &Job, known: &Attachment, publications: &[Publication]) -> Outcome {
+    // An attachment's name is reused for the same volume and node, so the cache may be showing
+    // the predecessor of one that a pod is using.
+    let live = job.fetch::<Attachment>(known.meta.key()).await?;
+    let live = live
+        .filter(|live| live.meta.id == known.meta.id && live.published == known.published)
+        .ok_or_else(Failure::stale)?;
+    for Publication { volume_handle, node_id, secret_ref } in publications {
+        let secrets = job.secret_or_none("controller-publish", secret_ref.as_deref()).await?;
+        let request = ControllerUnpublishVolumeRequest {
+            volume_id: volume_handle.to_string(),
+            node_id: node_id.to_string(),
+            secrets,
+        };
+        job.call(|driver, timeout| driver.unpublish(request, timeout)).await?;
+    }
+    if live.meta.outlasts(Finalizer::Attacher) {
+        set_status(
+            job,
+            &live,
+            json!({ "attached": false, "attachmentMetadata": null, "detachError": null }),
+        )
+        .await?;
+    }
+    job.remove_finalizer::<Attachment>(&live.meta, Finalizer::Attacher, None).await?;
+    info!(node = %live.node, "detached");
+    Ok(())
+}
+
+async fn set_error(job: &Job, attachment: &Attachment, failure: &Failure) -> Result<(), ApiError> {
+    let mut error =
+        json!({ "time": Time(crate::clock::now()), "message": failure.problem.message });
+    if attachment.meta.terminating {
+        return set_status(job, attachment, json!({ "detachError": error })).await;
+    }
+    if job.settings().config.gates.attach_error_code {
+        error["errorCode"] = json!(failure.code().map(i32::from));
+    }
+    set_status(job, attachment, json!({ "attachError": error })).await
+}
+
+async fn set_status(job: &Job, attachment: &Attachment, status: Value) -> Result<(), ApiError> {
+    job.patch::<Attachment>(&attachment.meta, Patch::Status(json!({ "status": status })))
+        .await
+        .map(drop)
+}

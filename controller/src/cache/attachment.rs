@@ -1,0 +1,140 @@
+//! VolumeAttachments.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
+
+use super::meta::{WireMeta, non_empty, wire};
+use super::volume::WireVolumeSpec;
+use super::{CsiVolume, Meta, Record};
+use crate::cluster::{ObjectKey, Resource};
+use crate::settings::Settings;
+
+/// An attachment of any driver: each of them holds back its PV's deletion.
+#[derive(Debug)]
+pub struct Attachment {
+    pub meta: Meta,
+    pub is_ours: bool,
+    pub node: SmolStr,
+    pub source: AttachmentSource,
+    pub attached: bool,
+    /// The message of `attachError`, or of `detachError` once it is being deleted.
+    pub error: Option<Box<str>>,
+    /// The node ID of the last attempt, by us or by the Go attacher.
+    pub node_id: Option<SmolStr>,
+    /// Everything that Chandler may have published for it.
+    pub published: Box<[Publication]>,
+}
+
+#[derive(Debug)]
+pub enum AttachmentSource {
+    /// A PV, by name.
+    Volume(SmolStr),
+    Inline(Arc<CsiVolume>),
+    /// Both, neither, or an inline volume that is not CSI.
+    Invalid,
+}
+
+/// All that ControllerUnpublishVolume needs. A list of these, as JSON, is a stored format.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Publication {
+    pub volume_handle: SmolStr,
+    #[serde(rename = "nodeID")]
+    pub node_id: SmolStr,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret_ref: Option<Box<ObjectKey>>,
+}
+
+impl Attachment {
+    pub fn volume_name(&self) -> Option<&SmolStr> {
+        match &self.source {
+            AttachmentSource::Volume(name) => Some(name),
+            AttachmentSource::Inline(_) | AttachmentSource::Invalid => None,
+        }
+    }
+}
+
+impl Record for Attachment {
+    const RESOURCE: Resource = Resource::ATTACHMENTS;
+    type Wire = WireAttachment;
+
+    fn fold(
+        WireAttachment { metadata, spec, status }: WireAttachment,
+        settings: &Settings,
+    ) -> Self {
+        let meta = metadata.fold(settings);
+        let is_ours = spec.attacher == settings.driver;
+        let source =
+            match (non_empty(spec.source.persistent_volume_name), spec.source.inline_volume_spec) {
+                (Some(name), None) => AttachmentSource::Volume(name),
+                (None, Some(inline)) => inline
+                    .into_csi()
+                    .map_or(AttachmentSource::Invalid, |csi| AttachmentSource::Inline(csi.into())),
+                _ => AttachmentSource::Invalid,
+            };
+        let record = metadata.annotations.published.filter(|_| is_ours);
+        let mut published: Vec<Publication> =
+            record.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default();
+        // An empty node ID would unpublish from every node.
+        published.retain(|entry| !entry.node_id.is_empty() && !entry.volume_handle.is_empty());
+        let error = if meta.terminating { status.detach_error } else { status.attach_error };
+        Self {
+            meta,
+            is_ours,
+            node: spec.node_name,
+            source,
+            attached: status.attached,
+            error: error.filter(|_| is_ours).map(|error| error.message),
+            node_id: non_empty(metadata.annotations.node_id).filter(|_| is_ours),
+            published: published.into(),
+        }
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    fn is_wanted(&self, settings: &Settings) -> bool {
+        settings.node.as_ref().is_none_or(|local| local.name == self.node)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct WireAttachment {
+    metadata: WireMeta,
+    spec: WireSpec,
+    status: WireStatus,
+}
+wire!(WireAttachment);
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WireSpec {
+    attacher: SmolStr,
+    node_name: SmolStr,
+    source: WireSource,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WireSource {
+    persistent_volume_name: Option<SmolStr>,
+    inline_volume_spec: Option<Box<WireVolumeSpec>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WireStatus {
+    attached: bool,
+    attach_error: Option<WireError>,
+    detach_error: Option<WireError>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct WireError {
+    message: Box<str>,
+}

@@ -1,0 +1,116 @@
+//! StorageClasses.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::Deserialize;
+use smol_str::SmolStr;
+
+use super::meta::{WireMeta, wire};
+use super::{Meta, Owner, ReclaimPolicy, Record};
+use crate::cluster::Resource;
+use crate::provision::Parameters;
+use crate::settings::Settings;
+use crate::topology::{Segment, cross_product};
+
+/// A class of any provisioner.
+#[derive(Debug)]
+pub struct Class {
+    pub meta: Meta,
+    pub owner: Owner,
+    pub binding: Binding,
+    /// The parameters as they were written.
+    pub raw_parameters: BTreeMap<String, String>,
+    /// What provisioning needs, checked once; the error names the faulty field.
+    pub spec: Result<Arc<ClassSpec>, String>,
+}
+
+#[derive(Debug)]
+pub struct ClassSpec {
+    pub parameters: Parameters,
+    pub policy: ReclaimPolicy,
+    pub mount_options: Vec<SmolStr>,
+    /// `allowedTopologies`, flattened and sorted. Empty allows everything.
+    pub allowed: Arc<[Segment]>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+pub enum Binding {
+    WaitForFirstConsumer,
+    #[default]
+    #[serde(other)]
+    Immediate,
+}
+
+impl ClassSpec {
+    /// Whether volumes of the class may live in `segment`.
+    pub fn allows(&self, segment: &Segment) -> bool {
+        self.allowed.is_empty() || self.allowed.iter().any(|allowed| allowed.is_subset_of(segment))
+    }
+}
+
+impl Record for Class {
+    const RESOURCE: Resource = Resource::CLASSES;
+    type Wire = WireClass;
+
+    fn fold(wire: WireClass, settings: &Settings) -> Self {
+        let spec = Parameters::parse(&wire.parameters, &settings.config.provisioner.default_fstype)
+            .and_then(|parameters| {
+                let allowed = flatten(&wire.allowed_topologies)
+                    .ok_or("allowedTopologies has too many combinations")?;
+                let policy = wire.reclaim_policy.unwrap_or(ReclaimPolicy::Delete);
+                Ok(Arc::new(ClassSpec {
+                    parameters,
+                    policy,
+                    mount_options: wire.mount_options,
+                    allowed,
+                }))
+            });
+        Self {
+            meta: wire.metadata.fold(settings),
+            owner: Owner::of(&wire.provisioner, settings),
+            binding: wire.volume_binding_mode,
+            raw_parameters: wire.parameters,
+            spec,
+        }
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+}
+
+fn flatten(terms: &[WireTerm]) -> Option<Arc<[Segment]>> {
+    let mut segments = BTreeSet::new();
+    for term in terms.iter().filter(|term| !term.match_label_expressions.is_empty()) {
+        segments.extend(cross_product(
+            term.match_label_expressions.iter().map(|e| (&e.key, e.values.as_slice())),
+        )?);
+    }
+    Some(segments.into_iter().collect())
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct WireClass {
+    metadata: WireMeta,
+    provisioner: SmolStr,
+    parameters: BTreeMap<String, String>,
+    reclaim_policy: Option<ReclaimPolicy>,
+    mount_options: Vec<SmolStr>,
+    volume_binding_mode: Binding,
+    allowed_topologies: Vec<WireTerm>,
+}
+wire!(WireClass);
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WireTerm {
+    match_label_expressions: Vec<WireExpression>,
+}
+
+#[derive(Deserialize)]
+struct WireExpression {
+    key: SmolStr,
+    values: Vec<SmolStr>,
+}

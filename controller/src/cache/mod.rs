@@ -1,0 +1,200 @@
+//! The one cache: a compact record of each watched object, and the indexes over them.
+//!
+//! Each kind has a private wire type with only the fields that decisions read, which is folded
+//! into its [`Record`] as it arrives. Every change yields a [`Change`], which keeps the indexes
+//! right and tells the engine what to plan again.
+
+mod attachment;
+mod claim;
+mod class;
+mod index;
+mod meta;
+mod node;
+mod pod;
+mod snapshot;
+mod source;
+mod table;
+mod volume;
+mod witness;
+
+use std::sync::Arc;
+
+pub use attachment::{Attachment, AttachmentSource, Publication};
+pub use claim::{Claim, ClaimPhase, ConditionType, ModifyStatus, ResizeStatus};
+pub use class::{Binding, Class, ClassSpec};
+pub use index::Index;
+pub use meta::{Annotations, Finalizer, Meta, MetadataOnly, Owner, Wire, WireMeta};
+pub use node::{CsiNode, Node, Registration};
+pub use pod::Pod;
+use smol_str::SmolStr;
+pub use snapshot::{Snapshot, SnapshotContent};
+pub use source::{Source, SourceKind};
+pub use table::{Coverage, Table};
+pub use volume::{
+    AccessMode, CsiVolume, DeletionSecret, ReclaimPolicy, Volume, VolumeMode, VolumePhase,
+};
+pub use witness::{AttributesClass, Grant, JournalObject};
+
+use crate::cluster::{ObjectId, ObjectKey, Resource};
+use crate::settings::Settings;
+use crate::topology::TopologyIndex;
+
+/// The compact form of one kind of object.
+pub trait Record: Sized + Send + Sync + 'static {
+    const RESOURCE: Resource;
+    /// The fields that are read from kube-apiserver's JSON.
+    type Wire: Wire;
+
+    fn fold(wire: Self::Wire, settings: &Settings) -> Self;
+    fn meta(&self) -> &Meta;
+
+    /// Whether this instance has a use for the object. One that it has not counts as deleted.
+    fn is_wanted(&self, _: &Settings) -> bool {
+        true
+    }
+}
+
+/// A record that has a table in the cache.
+pub trait Cached: Record {
+    fn table(cache: &mut Cache) -> &mut Table<Self>;
+    fn change(delta: Delta<Self>) -> Change;
+}
+
+/// A record before and after an event. At least one side is set.
+#[derive(Debug)]
+pub struct Delta<R> {
+    pub old: Option<Arc<R>>,
+    pub new: Option<Arc<R>>,
+}
+
+impl<R> Delta<R> {
+    /// The old record and then the new one, where they exist.
+    pub fn sides(&self) -> impl Iterator<Item = &R> {
+        self.old.iter().chain(&self.new).map(Arc::as_ref)
+    }
+}
+
+/// Declares the tables, and the variant of [`Change`] that each one yields.
+macro_rules! tables {
+    ($($field:ident: $record:ident,)*) => {
+        /// Everything that the controller knows of the cluster.
+        #[derive(Debug, Default)]
+        pub struct Cache {
+            $(pub $field: Table<$record>,)*
+            pub indexes: Indexes,
+        }
+
+        /// One object's change.
+        #[derive(Debug)]
+        pub enum Change {
+            $($record(Delta<$record>),)*
+        }
+
+        impl Cache {
+            /// The watched resources that have not been read yet.
+            pub fn unfilled(&self) -> Vec<Resource> {
+                let tables = [$((self.$field.coverage, $record::RESOURCE),)*];
+                tables.into_iter().filter(|(coverage, _)| *coverage == Coverage::Filling).map(|(_, resource)| resource).collect()
+            }
+        }
+
+        $(impl Cached for $record {
+            fn table(cache: &mut Cache) -> &mut Table<Self> {
+                &mut cache.$field
+            }
+
+            fn change(delta: Delta<Self>) -> Change {
+                Change::$record(delta)
+            }
+        })*
+    };
+}
+
+tables! {
+    attachments: Attachment,
+    attributes_classes: AttributesClass,
+    claims: Claim,
+    classes: Class,
+    csi_nodes: CsiNode,
+    grants: Grant,
+    journals: JournalObject,
+    nodes: Node,
+    pods: Pod,
+    snapshots: Snapshot,
+    volumes: Volume,
+}
+
+/// What makes an event cost what it touches, never a scan.
+#[derive(Debug, Default)]
+pub struct Indexes {
+    /// Attachments of any driver, by the name of their PV.
+    pub attachments_by_volume: Index<SmolStr, SmolStr>,
+    /// Unbound claims of any driver, by their class.
+    pub claims_by_class: Index<SmolStr, ObjectId>,
+    /// Unbound claims of any driver, by what they copy.
+    pub claims_by_source: Index<Source, ObjectKey>,
+    /// Pending pods, by the claims that they use.
+    pub pods_by_claim: Index<ObjectKey, SmolStr>,
+    /// This driver's PVs, by their handle.
+    pub volumes_by_handle: Index<SmolStr, SmolStr>,
+    /// How many PVs belong to this driver's in-tree plugin.
+    pub in_tree_volumes: usize,
+    pub topology: TopologyIndex,
+    /// Counts the changes to `topology`'s segments.
+    pub topology_version: u64,
+}
+
+impl Cache {
+    /// Brings the indexes in line with a change that its table has just made.
+    pub fn reindex(&mut self, change: &Change) {
+        let indexes = &mut self.indexes;
+        match change {
+            Change::Attachment(delta) => {
+                indexes.attachments_by_volume.update(delta, |attachment| {
+                    attachment
+                        .volume_name()
+                        .map(|volume| (volume.clone(), attachment.meta.name().clone()))
+                })
+            }
+            Change::Claim(delta) => {
+                indexes.claims_by_class.update(delta, |claim| {
+                    claim
+                        .class
+                        .clone()
+                        .filter(|_| claim.volume.is_none())
+                        .map(|class| (class, claim.meta.id.clone()))
+                });
+                indexes.claims_by_source.update(delta, |claim| {
+                    let source = claim.source.as_deref().filter(|_| claim.volume.is_none());
+                    source.map(|source| (source.clone(), claim.meta.id.key.clone()))
+                });
+            }
+            Change::Pod(delta) => indexes.pods_by_claim.update(delta, Pod::index_pairs),
+            Change::Volume(delta) => {
+                let handle = |volume: &Volume| {
+                    Some((volume.csi.as_ref()?.handle.clone(), volume.meta.name().clone()))
+                };
+                indexes.volumes_by_handle.update(delta, handle);
+                let count = |side: &Option<Arc<Volume>>| {
+                    usize::from(side.as_ref().is_some_and(|v| v.owner == Owner::InTree))
+                };
+                indexes.in_tree_volumes =
+                    indexes.in_tree_volumes + count(&delta.new) - count(&delta.old);
+            }
+            Change::Node(Delta { old, new }) => {
+                let changed = indexes
+                    .topology
+                    .relabel(old.as_ref().map(|n| &n.labels), new.as_ref().map(|n| &n.labels));
+                indexes.topology_version += u64::from(changed);
+            }
+            Change::CsiNode(Delta { old, new }) => {
+                let [old, new] =
+                    [old, new].map(|side| Some(&side.as_ref()?.registration.as_ref()?.keys));
+                let changed =
+                    indexes.topology.register(old, new, self.nodes.iter().map(|node| &node.labels));
+                indexes.topology_version += u64::from(changed);
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Nodes and CSINodes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Deserialize;
+use smol_str::SmolStr;
+
+use super::meta::{WireMeta, wire};
+use super::{Meta, Record};
+use crate::cluster::Resource;
+use crate::settings::Settings;
+use crate::topology::{Keys, Labels};
+
+/// A node's labels. Any of them may become a topology key.
+#[derive(Debug)]
+pub struct Node {
+    pub meta: Meta,
+    pub labels: Labels,
+}
+
+#[derive(Debug)]
+pub struct CsiNode {
+    pub meta: Meta,
+    /// Set while this driver is registered on the node.
+    pub registration: Option<Registration>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Registration {
+    pub node_id: SmolStr,
+    pub keys: Keys,
+}
+
+impl Record for Node {
+    const RESOURCE: Resource = Resource::NODES;
+    type Wire = WireNode;
+
+    fn fold(WireNode { metadata }: WireNode, settings: &Settings) -> Self {
+        Self { meta: metadata.fold(settings), labels: metadata.labels.into_iter().collect() }
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+}
+
+impl Record for CsiNode {
+    const RESOURCE: Resource = Resource::CSI_NODES;
+    type Wire = WireCsiNode;
+
+    fn fold(WireCsiNode { metadata, spec }: WireCsiNode, settings: &Settings) -> Self {
+        let entry =
+            spec.drivers.into_iter().flatten().find(|driver| driver.name == settings.driver);
+        let registration = entry.map(|driver| Registration {
+            node_id: driver.node_id,
+            keys: driver.topology_keys.into_iter().flatten().collect(),
+        });
+        Self { meta: metadata.fold(settings), registration }
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct WireNode {
+    metadata: WireMeta<BTreeMap<SmolStr, SmolStr>>,
+}
+wire!(WireNode);
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct WireCsiNode {
+    metadata: WireMeta,
+    spec: WireSpec,
+}
+wire!(WireCsiNode);
+
+#[derive(Default, Deserialize)]
+struct WireSpec {
+    drivers: Option<Vec<WireDriver>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WireDriver {
+    name: SmolStr,
+    #[serde(rename = "nodeID")]
+    node_id: SmolStr,
+    topology_keys: Option<BTreeSet<SmolStr>>,
+}

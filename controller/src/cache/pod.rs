@@ -1,0 +1,85 @@
+//! Pods, of which only the claims matter.
+
+use std::collections::BTreeSet;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use smol_str::{SmolStr, format_smolstr};
+
+use super::meta::{WireMeta, wire};
+use super::{Meta, Record};
+use crate::cluster::{ObjectKey, Resource};
+use crate::settings::Settings;
+
+/// A pod that uses claims. The cache holds only Pending ones.
+#[derive(Debug)]
+pub struct Pod {
+    pub meta: Meta,
+    /// Each claim once, generic ephemeral volumes included.
+    claim_names: Box<[SmolStr]>,
+}
+
+impl Pod {
+    pub fn claims(&self) -> impl Iterator<Item = ObjectKey> {
+        self.claim_names
+            .iter()
+            .map(|name| ObjectKey::new(self.meta.key().namespace.clone(), name.clone()))
+    }
+
+    /// The pod's entries in an index of pod names by claim.
+    pub fn index_pairs(&self) -> Vec<(ObjectKey, SmolStr)> {
+        self.claims().map(|claim| (claim, self.meta.name().clone())).collect()
+    }
+}
+
+impl Record for Pod {
+    const RESOURCE: Resource = Resource::PODS;
+    type Wire = WirePod;
+
+    fn fold(WirePod { metadata, spec }: WirePod, settings: &Settings) -> Self {
+        let claim_name =
+            |volume: WireVolume| match (volume.persistent_volume_claim, volume.ephemeral) {
+                (Some(claim), _) => Some(claim.claim_name),
+                (None, Some(_)) => Some(format_smolstr!("{}-{}", metadata.name, volume.name)),
+                (None, None) => None,
+            };
+        let names: BTreeSet<_> = spec.volumes.into_iter().filter_map(claim_name).collect();
+        Self { meta: metadata.fold(settings), claim_names: names.into_iter().collect() }
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    fn is_wanted(&self, _: &Settings) -> bool {
+        !self.claim_names.is_empty()
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct WirePod {
+    metadata: WireMeta,
+    spec: WireSpec,
+}
+wire!(WirePod);
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct WireSpec {
+    volumes: Vec<WireVolume>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WireVolume {
+    name: SmolStr,
+    persistent_volume_claim: Option<WireClaimSource>,
+    ephemeral: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WireClaimSource {
+    claim_name: SmolStr,
+}

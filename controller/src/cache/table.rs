@@ -1,0 +1,154 @@
+//! The records of one kind.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use smol_str::SmolStr;
+use tokio::sync::oneshot;
+
+use super::{Delta, Record};
+use crate::cluster::{Event, ObjectKey};
+use crate::settings::Settings;
+
+/// How far a table can be trusted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Coverage {
+    /// Nothing watches this kind.
+    #[default]
+    Unwatched,
+    /// The first list is under way.
+    Filling,
+    Following,
+    /// The watch is not granted, or the kind is not installed. Records may be old or missing.
+    Denied,
+}
+
+/// Records by namespace and name.
+#[derive(Debug)]
+pub struct Table<R> {
+    pub coverage: Coverage,
+    /// The number of the last request to catch up that a finished list has answered.
+    pub caught_up: u64,
+    /// Each record, with the number of the last list that could vouch for it.
+    records: BTreeMap<ObjectKey, (Arc<R>, u32)>,
+    list: u32,
+    /// Writers that wait to see their write: the version, and how to wake them.
+    waiters: BTreeMap<ObjectKey, Vec<(u64, oneshot::Sender<()>)>>,
+}
+
+impl<R> Default for Table<R> {
+    fn default() -> Self {
+        Self {
+            coverage: Coverage::default(),
+            caught_up: 0,
+            records: BTreeMap::new(),
+            list: 0,
+            waiters: BTreeMap::new(),
+        }
+    }
+}
+
+impl<R: Record> Table<R> {
+    pub fn get(&self, key: &ObjectKey) -> Option<&Arc<R>> {
+        self.records.get(key).map(|(record, _)| record)
+    }
+
+    /// The cluster-scoped record of this name.
+    pub fn named(&self, name: &SmolStr) -> Option<&Arc<R>> {
+        self.get(&ObjectKey::cluster(name))
+    }
+
+    /// Whether the table is at least as new as the request to catch up that has this number.
+    pub fn has_answered(&self, request: u64) -> bool {
+        self.coverage == Coverage::Unwatched || self.caught_up >= request
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<R>> {
+        self.records.values().map(|(record, _)| record)
+    }
+
+    pub fn in_namespace<'a>(
+        &'a self,
+        namespace: &SmolStr,
+    ) -> impl Iterator<Item = &'a Arc<R>> + use<'a, R> {
+        let namespace = namespace.clone();
+        let range = self.records.range(ObjectKey::new(namespace.clone(), "")..);
+        range.take_while(move |(key, _)| key.namespace == namespace).map(|(_, (record, _))| record)
+    }
+
+    /// Applies what a watch reports, and returns the changes that it made.
+    pub fn apply(&mut self, event: Event<R::Wire>, settings: &Settings) -> Vec<Delta<R>> {
+        match event {
+            Event::Put(wire) => match R::fold(wire, settings) {
+                record if record.is_wanted(settings) => {
+                    return self.put(record).into_iter().collect();
+                }
+                record => return self.remove(record.meta().key()).into_iter().collect(),
+            },
+            Event::Deleted(wire) => {
+                return self.remove(R::fold(wire, settings).meta().key()).into_iter().collect();
+            }
+            // A relist replaces records in place, so it never holds two copies of the table.
+            Event::Listing => self.list = self.list.wrapping_add(1),
+            Event::Listed => {
+                let unlisted = self.records.iter().filter(|(_, (_, list))| *list != self.list);
+                let deleted_unseen: Vec<_> = unlisted.map(|(key, _)| key.clone()).collect();
+                return deleted_unseen.iter().filter_map(|key| self.remove(key)).collect();
+            }
+            Event::Following => self.coverage = Coverage::Following,
+            Event::Denied => self.coverage = Coverage::Denied,
+        }
+        Vec::new()
+    }
+
+    /// Stores a record. A version that is here already is no change.
+    fn put(&mut self, record: R) -> Option<Delta<R>> {
+        let meta = record.meta();
+        if let Some((known, list)) = self.records.get_mut(&meta.id.key)
+            && known.meta().version == meta.version
+            && known.meta().id.uid == meta.id.uid
+        {
+            *list = self.list;
+            return None;
+        }
+        self.wake(&meta.id.key, meta.version);
+        let key = meta.id.key.clone();
+        let new = Arc::new(record);
+        // Inserting over an entry would keep the old key, and with it a second copy of the name.
+        let old = self.records.remove(&key).map(|(old, _)| old);
+        self.records.insert(key, (new.clone(), self.list));
+        Some(Delta { old, new: Some(new) })
+    }
+
+    fn remove(&mut self, key: &ObjectKey) -> Option<Delta<R>> {
+        self.wake(key, u64::MAX);
+        self.records.remove(key).map(|(old, _)| Delta { old: Some(old), new: None })
+    }
+
+    /// Signals when the object is seen at `version` or later, or is seen deleted.
+    /// `None` if it has been already, or if no watch would tell.
+    pub fn when_seen(&mut self, key: &ObjectKey, version: u64) -> Option<oneshot::Receiver<()>> {
+        if self.coverage != Coverage::Following
+            || self.get(key).is_some_and(|known| known.meta().version >= version)
+        {
+            return None;
+        }
+        let (sender, receiver) = oneshot::channel();
+        self.waiters.entry(key.clone()).or_default().push((version, sender));
+        Some(receiver)
+    }
+
+    /// Drops the waiters that have given up.
+    pub fn forget_waiters(&mut self, key: &ObjectKey) {
+        self.wake(key, 0);
+    }
+
+    fn wake(&mut self, key: &ObjectKey, seen: u64) {
+        let Some(waiters) = self.waiters.get_mut(key) else { return };
+        // Dropping a sender is the signal.
+        waiters.retain(|(version, sender)| *version > seen && !sender.is_closed());
+        if waiters.is_empty() {
+            self.waiters.remove(key);
+        }
+    }
+}

@@ -1,0 +1,330 @@
+//! PersistentVolumes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
+
+use super::meta::{Storage, WireMeta, non_empty, wire};
+use super::{Annotations, Meta, Owner, Record};
+use crate::cluster::{ObjectId, ObjectKey, Resource};
+use crate::in_tree::InTreePlugin;
+use crate::settings::Settings;
+use crate::topology::{Segment, cross_product};
+
+/// A PV of any driver. Only this driver's keep their CSI source.
+#[derive(Debug)]
+pub struct Volume {
+    pub meta: Meta,
+    pub owner: Owner,
+    /// Whether deleting it is our job. Another provisioner may have made a PV of our driver.
+    pub reclaimed_by_us: bool,
+    pub phase: VolumePhase,
+    pub policy: ReclaimPolicy,
+    pub claim: Option<ObjectId>,
+    pub class: Option<SmolStr>,
+    pub capacity: i64,
+    pub csi: Option<Arc<CsiVolume>>,
+    /// The segments that its node affinity names.
+    pub affinity: Box<[Segment]>,
+    pub deletion_secret: DeletionSecret,
+    pub modify_secret: Option<Box<ObjectKey>>,
+    pub has_pre_resize_capacity: bool,
+    /// Whether recovery wrote it with policy Retain, for an operator to look at.
+    pub recovered: bool,
+    /// In per-node mode, whether its affinity admits this node.
+    is_local: bool,
+}
+
+/// What a driver call needs to know of a volume.
+#[derive(Debug)]
+pub struct CsiVolume {
+    pub handle: SmolStr,
+    pub fs_type: SmolStr,
+    pub read_only: bool,
+    pub attributes: Box<[(SmolStr, SmolStr)]>,
+    pub mount_options: Box<[SmolStr]>,
+    pub access_modes: Box<[AccessMode]>,
+    pub mode: VolumeMode,
+    pub publish_secret: Option<Box<ObjectKey>>,
+    pub expand_secret: Option<Box<ObjectKey>>,
+}
+
+/// Which secret DeleteVolume gets.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum DeletionSecret {
+    None,
+    Named(Box<ObjectKey>),
+    /// The PV does not say, so its class decides.
+    FromClass,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+pub enum VolumePhase {
+    #[default]
+    Pending,
+    Available,
+    Bound,
+    Released,
+    #[serde(other)]
+    Failed,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ReclaimPolicy {
+    Delete,
+    /// Also stands for Recycle, and for any policy yet to be invented: none deletes.
+    #[default]
+    #[serde(other)]
+    Retain,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum VolumeMode {
+    Block,
+    #[default]
+    #[serde(other)]
+    Filesystem,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum AccessMode {
+    ReadWriteOnce,
+    ReadWriteOncePod,
+    ReadOnlyMany,
+    ReadWriteMany,
+    #[serde(other)]
+    Unrecognised,
+}
+
+impl Volume {
+    pub fn is_claimed_by(&self, claim: &ObjectId) -> bool {
+        self.claim.as_ref() == Some(claim)
+    }
+
+    /// Whether its claim is gone and its policy says to delete it.
+    pub fn is_due_for_deletion(&self) -> bool {
+        self.phase == VolumePhase::Released
+            && self.policy == ReclaimPolicy::Delete
+            && self.claim_is_recorded()
+    }
+
+    /// An administrator rescues a Released PV by clearing its claimRef, or the UID in it, and the
+    /// phase follows only later.
+    fn claim_is_recorded(&self) -> bool {
+        self.claim.as_ref().is_some_and(|claim| claim.uid != Default::default())
+    }
+}
+
+impl Record for Volume {
+    const RESOURCE: Resource = Resource::VOLUMES;
+    type Wire = WireVolume;
+
+    fn fold(WireVolume { metadata, mut spec, status }: WireVolume, settings: &Settings) -> Self {
+        let annotations = &metadata.annotations;
+        let owner = spec.owner(settings);
+        let names_us = |name: &SmolStr| Owner::of(name, settings) != Owner::Other;
+        let reclaimed_by_us = match &annotations.provisioned_by {
+            Some(provisioner) => {
+                names_us(provisioner) || annotations.migrated_to.as_ref().is_some_and(names_us)
+            }
+            None => true,
+        };
+        let terms = spec
+            .node_affinity
+            .take()
+            .filter(|_| owner == Owner::Us)
+            .map(|affinity| affinity.required.node_selector_terms);
+        let local =
+            settings.node.as_ref().map(|node| &node.segment).filter(|segment| !segment.is_empty());
+        Self {
+            meta: metadata.fold(settings),
+            owner,
+            reclaimed_by_us: reclaimed_by_us && owner != Owner::Other,
+            phase: status.phase,
+            policy: spec.persistent_volume_reclaim_policy,
+            claim: spec.claim_ref.take(),
+            class: non_empty(spec.storage_class_name.take()),
+            capacity: spec.capacity.bytes().unwrap_or(0),
+            is_local: local
+                .zip(terms.as_ref())
+                .is_none_or(|(node, terms)| terms.iter().any(|term| term.admits(node))),
+            affinity: terms.iter().flatten().flat_map(WireTerm::segments).collect(),
+            deletion_secret: deletion_secret(annotations),
+            modify_secret: secret(
+                &annotations.modify_secret_namespace,
+                &annotations.modify_secret_name,
+            ),
+            has_pre_resize_capacity: annotations.pre_resize_capacity.is_some(),
+            recovered: annotations.recovered.is_some(),
+            csi: spec.into_csi().filter(|_| owner == Owner::Us).map(Arc::new),
+        }
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+
+    fn is_wanted(&self, settings: &Settings) -> bool {
+        settings.node.is_none() || (self.is_local && self.owner != Owner::Other)
+    }
+}
+
+fn deletion_secret(annotations: &Annotations) -> DeletionSecret {
+    match (&annotations.deletion_secret_namespace, &annotations.deletion_secret_name) {
+        (namespace @ Some(_), name @ Some(_)) => {
+            secret(namespace, name).map_or(DeletionSecret::None, DeletionSecret::Named)
+        }
+        _ => DeletionSecret::FromClass,
+    }
+}
+
+fn secret(namespace: &Option<SmolStr>, name: &Option<SmolStr>) -> Option<Box<ObjectKey>> {
+    Some(Box::new(ObjectKey::new(non_empty(namespace.clone())?, non_empty(name.clone())?)))
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct WireVolume {
+    metadata: WireMeta,
+    spec: WireVolumeSpec,
+    status: WireStatus,
+}
+wire!(WireVolume);
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct WireStatus {
+    phase: VolumePhase,
+}
+
+/// A PV's spec, which an attachment can also carry inline.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct WireVolumeSpec {
+    capacity: Storage,
+    access_modes: Vec<AccessMode>,
+    claim_ref: Option<ObjectId>,
+    persistent_volume_reclaim_policy: ReclaimPolicy,
+    storage_class_name: Option<SmolStr>,
+    mount_options: Vec<SmolStr>,
+    volume_mode: VolumeMode,
+    node_affinity: Option<WireAffinity>,
+    csi: Option<WireCsi>,
+    aws_elastic_block_store: Option<IgnoredAny>,
+    azure_disk: Option<IgnoredAny>,
+    azure_file: Option<IgnoredAny>,
+    cinder: Option<IgnoredAny>,
+    gce_persistent_disk: Option<IgnoredAny>,
+    portworx_volume: Option<IgnoredAny>,
+    vsphere_volume: Option<IgnoredAny>,
+}
+
+impl WireVolumeSpec {
+    fn owner(&self, settings: &Settings) -> Owner {
+        let in_tree_source = settings.in_tree.and_then(|plugin| match plugin {
+            InTreePlugin::AwsEbs => self.aws_elastic_block_store,
+            InTreePlugin::AzureDisk => self.azure_disk,
+            InTreePlugin::AzureFile => self.azure_file,
+            InTreePlugin::Cinder => self.cinder,
+            InTreePlugin::GcePd => self.gce_persistent_disk,
+            InTreePlugin::Portworx => self.portworx_volume,
+            InTreePlugin::Vsphere => self.vsphere_volume,
+        });
+        match &self.csi {
+            Some(csi) if csi.driver == settings.driver => Owner::Us,
+            None if in_tree_source.is_some() => Owner::InTree,
+            _ => Owner::Other,
+        }
+    }
+
+    pub fn into_csi(self) -> Option<CsiVolume> {
+        self.csi.map(|csi| CsiVolume {
+            handle: csi.volume_handle,
+            fs_type: csi.fs_type,
+            read_only: csi.read_only,
+            attributes: csi.volume_attributes.into_iter().collect(),
+            mount_options: self.mount_options.into(),
+            access_modes: self.access_modes.into(),
+            mode: self.volume_mode,
+            publish_secret: csi.controller_publish_secret_ref,
+            expand_secret: csi.controller_expand_secret_ref,
+        })
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WireCsi {
+    driver: SmolStr,
+    volume_handle: SmolStr,
+    read_only: bool,
+    fs_type: SmolStr,
+    volume_attributes: BTreeMap<SmolStr, SmolStr>,
+    controller_publish_secret_ref: Option<Box<ObjectKey>>,
+    controller_expand_secret_ref: Option<Box<ObjectKey>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct WireAffinity {
+    required: WireSelector,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WireSelector {
+    node_selector_terms: Vec<WireTerm>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WireTerm {
+    match_expressions: Vec<WireExpression>,
+}
+
+#[derive(Deserialize)]
+struct WireExpression {
+    key: SmolStr,
+    operator: Operator,
+    #[serde(default)]
+    values: Vec<SmolStr>,
+}
+
+#[derive(PartialEq, Deserialize)]
+enum Operator {
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
+    #[serde(other)]
+    Comparison,
+}
+
+impl WireTerm {
+    fn segments(&self) -> Vec<Segment> {
+        let listed =
+            self.match_expressions.iter().filter(|expression| expression.operator == Operator::In);
+        let mut segments =
+            cross_product(listed.map(|e| (&e.key, e.values.as_slice()))).unwrap_or_default();
+        segments.retain(|segment| !segment.is_empty());
+        segments
+    }
+
+    fn admits(&self, node: &Segment) -> bool {
+        let holds = |expression: &WireExpression| {
+            let value = node.get(&expression.key);
+            let is_listed = value.is_some_and(|value| expression.values.contains(value));
+            match expression.operator {
+                Operator::In => is_listed,
+                Operator::NotIn => !is_listed,
+                Operator::Exists => value.is_some(),
+                Operator::DoesNotExist => value.is_none(),
+                Operator::Comparison => false,
+            }
+        };
+        !self.match_expressions.is_empty() && self.match_expressions.iter().all(holds)
+    }
+}

@@ -1,0 +1,17 @@
+//! Talks to kube-apiserver: bounded requests, and watches that decode into the caller's types.
+//!
+//! This sits on [`kube::Client`] rather than on `kube::Api` and `kube::runtime`, which decode
+//! whole objects. Here a reply is read straight into the few fields that its caller needs.
+
+mod api;
+mod error;
+mod object;
+mod resource;
+mod throttle;
+mod watch;
+
+pub use api::{Api, Patch, Query};
+pub use error::{ApiError, Refusal};
+pub use object::{ObjectId, ObjectKey, Uid};
+pub use resource::Resource;
+pub use watch::{Event, Listed, Need, Watch};

@@ -1,0 +1,211 @@
+//! Starts the controller's tasks, and stops them in order.
+
+use std::convert::Infallible;
+use std::future::pending;
+use std::sync::Arc;
+use std::time::Duration;
+
+use chandler_crds::Sinks;
+use futures::future::join_all;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use prometheus_client::registry::Registry;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tracing::error;
+
+use crate::cluster::Api;
+use crate::config::{Config, Part};
+use crate::driver::{ConnectError, DriverError, DriverMetrics, Transport};
+use crate::election::{Election, ElectionError};
+use crate::engine::{self, Context, State};
+use crate::events::{EventWriter, Events};
+use crate::metrics::Metrics;
+use crate::queue::Topic;
+use crate::{Handle, lead, rows, startup};
+
+/// How long shutdown waits for events that are not written yet. The Leases are free by then.
+const EVENT_FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Why the controller cannot go on.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The driver cannot be used, or came back as another driver.
+    #[error(transparent)]
+    Driver(#[from] ConnectError),
+    /// The Leases cannot be held as configured.
+    #[error(transparent)]
+    Election(#[from] ElectionError),
+    /// Per-node mode could not learn the node's topology.
+    #[error("--node-deployment needs NodeGetInfo, which failed: {0}")]
+    NodeInfo(DriverError),
+    /// The driver has no use for any of these parts.
+    #[error("the driver has no capability that the {} could use", .0.iter().map(|part| part.as_str()).collect::<Vec<_>>().join(" or the "))]
+    NothingToDo(Vec<Part>),
+}
+
+/// The provisioner, the attacher and the resizer, over one cache.
+pub struct Controller {
+    config: Config,
+    transport: Transport,
+    client: kube::Client,
+    sinks: Option<Sinks>,
+    metrics: Metrics,
+    driver_metrics: DriverMetrics,
+    handle: Handle,
+}
+
+impl Controller {
+    /// Registers the metrics and does nothing else yet. `sinks` is `None` when the API is off.
+    /// The client must not retry by itself.
+    pub fn new(
+        config: Config,
+        client: kube::Client,
+        sinks: Option<Sinks>,
+        registry: &mut Registry,
+    ) -> Self {
+        Self {
+            transport: Transport::unix(&config.csi_socket),
+            metrics: Metrics::register(registry),
+            driver_metrics: DriverMetrics::register(registry),
+            handle: Handle {
+                election: Election::register(registry),
+                context: Arc::default(),
+                stopping: CancellationToken::new(),
+            },
+            config,
+            client,
+            sinks,
+        }
+    }
+
+    /// Reaches the driver in another way than through its socket.
+    #[must_use]
+    pub fn with_transport(self, transport: Transport) -> Self {
+        Self { transport, ..self }
+    }
+
+    /// A handle for health checks and for the API.
+    pub fn handle(&self) -> Handle {
+        self.handle.clone()
+    }
+
+    /// Runs until `shutdown`, then drains and releases the Leases. It spawns no task, so a panic
+    /// outside an operation ends it, and dropping it stops everything.
+    pub async fn run(self, shutdown: CancellationToken) -> Result<(), Error> {
+        let Self { config, transport, client, sinks, metrics, driver_metrics, handle } = self;
+        let api = Api::new(client.clone());
+        let Some(found) = shutdown
+            .run_until_cancelled(startup::discover(config, transport, driver_metrics, &api))
+            .await
+        else {
+            return Ok(());
+        };
+        let (settings, driver) = found?;
+        let context = Arc::new(Context::new(
+            State::new(Arc::new(settings), sinks, Events::default(), metrics),
+            driver,
+            api,
+        ));
+        let mut events = EventWriter::new(&context.events, &context.api, &context.settings);
+        let result = serve(&context, &handle, client, &mut events, &shutdown).await;
+        let _ = tokio::time::timeout(EVENT_FLUSH_TIMEOUT, events.flush()).await;
+        result
+    }
+}
+
+async fn serve(
+    context: &Arc<Context>,
+    handle: &Handle,
+    client: kube::Client,
+    events: &mut EventWriter,
+    shutdown: &CancellationToken,
+) -> Result<(), Error> {
+    let (settings, stopping) = (&context.settings, &handle.stopping);
+    let (eligible, is_eligible) = watch::channel(false);
+    let release = CancellationToken::new();
+    let mut failure = None;
+
+    // Each of these is polled only when it was woken.
+    let mut tasks: FuturesUnordered<_> = engine::feeds(context).into_iter().collect();
+    handle.context.get_or_init(|| context.clone());
+    tasks.extend([
+        engine::run_timers(context).boxed(),
+        rows::run_rows(context).boxed(),
+        rows::run_summary(context).boxed(),
+        events.run().boxed(),
+        judge_eligibility(context, eligible).boxed(),
+    ]);
+    let parts = async {
+        join_all(
+            settings
+                .parts
+                .iter()
+                .map(|&part| lead::lead(context, &handle.election, part, stopping)),
+        )
+        .await;
+        release.cancel();
+        pending().await
+    };
+    tasks.push(parts.boxed());
+
+    let stop = async {
+        tokio::select! {
+            biased;
+            () = shutdown.cancelled() => {}
+            Err(error) = context.driver.monitor() => failure = Some(error),
+        }
+        stopping.cancel();
+        pending().await
+    };
+    tasks.push(stop.boxed());
+
+    let election = handle.election.run(
+        client,
+        &settings.config,
+        &settings.driver,
+        &settings.parts,
+        is_eligible,
+        release.clone(),
+    );
+    tokio::select! {
+        biased;
+        result = election => result?,
+        Some(never) = tasks.next() => match never {},
+    }
+    drop(tasks);
+    failure.map_or(Ok(()), |error| Err(error.into()))
+}
+
+/// Tells the election whether this replica could do the work, and the queue whether the driver is up.
+async fn judge_eligibility(context: &Context, eligible: watch::Sender<bool>) -> Infallible {
+    let (mut feeds, mut driver) = (context.signals.feeds.subscribe(), context.driver.available());
+    // Holding the Lease without serving in-tree PVs would strand them. One that turns up later is
+    // reported instead: stopping then would strand all the others too.
+    let mut looks_for_in_tree = !context.settings.config.ignore_in_tree_volumes;
+    let mut has_complained = false;
+    loop {
+        let driver_up = *driver.borrow_and_update();
+        let (is_filled, in_tree) = context.with(|state| {
+            if std::mem::replace(&mut state.driver_up, driver_up) != driver_up {
+                state.notify(&Topic::Driver);
+            }
+            (state.cache.unfilled().is_empty(), state.cache.indexes.in_tree_volumes)
+        });
+        looks_for_in_tree &= !is_filled || in_tree > 0;
+        if is_filled && looks_for_in_tree && !std::mem::replace(&mut has_complained, true) {
+            error!(
+                "taking no Lease: {in_tree} PersistentVolumes are in this driver's in-tree form, which Chandler does not serve; \
+                 keep the Go sidecars, or pass --ignore-in-tree-volumes"
+            );
+        }
+        let is_eligible = is_filled && driver_up && !looks_for_in_tree;
+        eligible.send_if_modified(|was| std::mem::replace(was, is_eligible) != is_eligible);
+        tokio::select! {
+            biased;
+            Ok(()) = feeds.changed() => {}
+            Ok(()) = driver.changed() => {}
+            else => pending().await,
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Joins the cache, the queue and the operations: watches -> cache -> plan -> queue -> act.
+//!
+//! All state sits in one [`State`] behind one lock that is never held across an await. An event
+//! changes the cache and, under the same lock, plans every operation that it concerns. A plan
+//! reads through a [`View`], which notes what was read, so a blocked operation is woken by
+//! exactly the objects that it waits for and no wake-up can be lost. A [`Job`] then does the I/O.
+
+mod feeds;
+mod job;
+mod plan;
+mod state;
+mod triggers;
+mod view;
+mod worker;
+
+use std::sync::Arc;
+
+pub use feeds::{catch_up, feeds};
+pub use job::{Job, Outcome};
+use parking_lot::Mutex;
+pub use plan::{Halt, Plan, Work};
+pub use state::{Lead, Signals, State};
+use tokio::sync::RwLock;
+pub use view::View;
+pub use worker::{Drained, run_timers, work};
+
+use crate::cluster::Api;
+use crate::driver::Driver;
+use crate::events::Events;
+use crate::metrics::Metrics;
+use crate::settings::Settings;
+
+/// What every task of the controller shares.
+pub struct Context {
+    pub settings: Arc<Settings>,
+    pub driver: Driver,
+    /// Without any part's rate limit.
+    pub api: Api,
+    pub events: Events,
+    pub metrics: Metrics,
+    pub signals: Arc<Signals>,
+    /// Shared while a source is protected and its journal entry is opened; exclusive while a
+    /// source is released. So a finalizer cannot come off between those two steps.
+    pub sources: RwLock<()>,
+    state: Mutex<State>,
+}
+
+impl Context {
+    pub fn new(state: State, driver: Driver, api: Api) -> Self {
+        Self {
+            settings: state.settings.clone(),
+            events: state.events.clone(),
+            metrics: state.metrics.clone(),
+            signals: state.signals.clone(),
+            driver,
+            api,
+            sources: RwLock::new(()),
+            state: Mutex::new(state),
+        }
+    }
+
+    /// Runs `action` under the lock.
+    pub fn with<T>(&self, action: impl FnOnce(&mut State) -> T) -> T {
+        action(&mut self.state.lock())
+    }
+}

@@ -1,0 +1,126 @@
+//! What a decision can be, and which function makes it for each key.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use chandler_crds::{Phase, Reason};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use smol_str::SmolStr;
+
+use super::{Job, Outcome, View};
+use crate::config::Retry;
+use crate::events::Notice;
+use crate::queue::{Key, Problem, Readiness, Share};
+use crate::{attach, journal, provision, reclaim, resize};
+
+/// The next step, or why there is none. It is a `Result` so that a plan can stop with `?`.
+pub type Plan<S> = Result<Work<S>, Halt>;
+
+#[derive(Debug)]
+pub enum Halt {
+    /// Nothing is left to do.
+    Idle,
+    /// Nothing can be done until something that the plan read changes.
+    Wait {
+        phase: Phase,
+        problem: Problem,
+        /// An event to write when the wait begins.
+        notice: Option<Box<Notice>>,
+    },
+}
+
+#[derive(Debug)]
+pub struct Work<S> {
+    pub step: S,
+    pub readiness: Readiness,
+}
+
+impl Halt {
+    pub fn wait(phase: Phase, problem: Problem) -> Self {
+        Self::Wait { phase, problem, notice: None }
+    }
+
+    pub fn blocked(reason: Reason, message: impl AsRef<str>) -> Self {
+        Problem::new(reason, message).into()
+    }
+
+    /// Blocked, and announced by an event that `notice` makes from the message.
+    pub fn announced(problem: Problem, notice: impl FnOnce(&str) -> Notice) -> Self {
+        Self::Wait {
+            phase: Phase::Blocked,
+            notice: Some(Box::new(notice(&problem.message))),
+            problem,
+        }
+    }
+}
+
+impl From<Problem> for Halt {
+    fn from(problem: Problem) -> Self {
+        Self::wait(Phase::Blocked, problem)
+    }
+}
+
+impl<S> Work<S> {
+    /// `intent` is what the step aims at and depends on; see [`Readiness::intent`]. It must not
+    /// change with the step's own writes.
+    pub fn new(step: S, intent: impl Hash) -> Self {
+        let mut hasher = DefaultHasher::new();
+        intent.hash(&mut hasher);
+        Self { step, readiness: Readiness { intent: hasher.finish(), ..Readiness::default() } }
+    }
+
+    /// Takes its turn among the operations of this class and namespace.
+    pub fn shared(mut self, class: Option<&SmolStr>, namespace: Option<&SmolStr>) -> Self {
+        let [class, namespace] = [class, namespace].map(|name| name.cloned().unwrap_or_default());
+        self.readiness.share = Share { class, namespace };
+        self
+    }
+
+    /// See [`Readiness::delay`].
+    pub fn delayed(mut self, delay: Retry) -> Self {
+        self.readiness.delay = Some(delay);
+        self
+    }
+
+    fn map<T>(self, wrap: impl FnOnce(S) -> T) -> Work<T> {
+        Work { step: wrap(self.step), readiness: self.readiness }
+    }
+}
+
+/// A step of any operation.
+pub(super) enum Step {
+    Provision(provision::Step),
+    Reclaim(reclaim::Step),
+    ReleaseSource(provision::ReleaseSource),
+    Attach(attach::Step),
+    Expand(resize::ExpandStep),
+    Modify(resize::ModifyStep),
+}
+
+pub(super) fn plan(view: &View, key: &Key) -> Plan<Step> {
+    Ok(match key {
+        Key::Provision(claim) => provision::plan(view, claim)?.map(Step::Provision),
+        Key::Reclaim(volume) => reclaim::plan(view, volume)?.map(Step::Reclaim),
+        Key::ReleaseSource(source) => {
+            provision::plan_release(view, source)?.map(Step::ReleaseSource)
+        }
+        Key::Journal(object) => return Err(journal::report_unreadable(view, object)),
+        Key::Attachment(attachment) => attach::plan(view, attachment)?.map(Step::Attach),
+        Key::ReleaseVolume(volume) => attach::plan_release(view, volume)?.map(Step::Attach),
+        Key::Expand(claim) => resize::plan_expand(view, claim)?.map(Step::Expand),
+        Key::Modify(claim) => resize::plan_modify(view, claim)?.map(Step::Modify),
+    })
+}
+
+impl Step {
+    pub(super) fn run(self, job: &Job) -> BoxFuture<'_, Outcome> {
+        match self {
+            Self::Provision(step) => step.run(job).boxed(),
+            Self::Reclaim(step) => step.run(job).boxed(),
+            Self::ReleaseSource(step) => step.run(job).boxed(),
+            Self::Attach(step) => step.run(job).boxed(),
+            Self::Expand(step) => step.run(job).boxed(),
+            Self::Modify(step) => step.run(job).boxed(),
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! Everything that the controller holds in memory.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use chandler_crds::Sinks;
+use smol_str::SmolStr;
+use tokio::sync::{Notify, watch};
+use tracing::debug;
+
+use super::{Halt, View, plan};
+use crate::cache::{Cache, Cached};
+use crate::cluster::{Event, ObjectKey};
+use crate::config::Part;
+use crate::events::Events;
+use crate::metrics::Metrics;
+use crate::queue::{Key, Now, Queue, Stage, Topic, Verdict};
+use crate::rows::Rows;
+use crate::settings::Settings;
+use crate::{journal, resize};
+
+pub struct State {
+    pub settings: Arc<Settings>,
+    pub cache: Cache,
+    pub queue: Queue,
+    pub journal: journal::Book,
+    pub rows: Rows,
+    /// The snapshots that have our finalizer, as far as the watch or our own writes tell.
+    pub protected_snapshots: BTreeSet<ObjectKey>,
+    /// The attachments that the backend disagrees with.
+    pub forced_attachments: BTreeSet<SmolStr>,
+    pub resize: resize::Memory,
+    pub driver_up: bool,
+    pub signals: Arc<Signals>,
+    pub(super) events: Events,
+    pub(super) metrics: Metrics,
+    /// Only a part that this replica leads has operations.
+    leads: BTreeMap<Part, Lead>,
+}
+
+/// A part's present term of leadership.
+#[derive(Clone, Copy, Debug)]
+pub struct Lead {
+    pub epoch: u64,
+    /// False while a predecessor that vanished may still have calls running.
+    pub may_undo: bool,
+}
+
+/// Wakes the controller's tasks. Each `Notify` has one waiter.
+#[derive(Debug, Default)]
+pub struct Signals {
+    /// By `Part as usize`: an operation may be ready to start.
+    pub work: [Notify; Part::ALL.len()],
+    pub timers: Notify,
+    pub rows: Notify,
+    pub summary: Notify,
+    pub journal: Notify,
+    pub in_use: Notify,
+    /// A watch has filled its table or been denied, or the number of in-tree PVs has changed.
+    pub feeds: watch::Sender<()>,
+    /// Counts the requests to list the cluster again.
+    pub catch_up: watch::Sender<u64>,
+}
+
+impl State {
+    pub fn new(
+        settings: Arc<Settings>,
+        sinks: Option<Sinks>,
+        events: Events,
+        metrics: Metrics,
+    ) -> Self {
+        Self {
+            cache: Cache::default(),
+            queue: Queue::new(&settings.config),
+            journal: journal::Book::default(),
+            rows: Rows::new(sinks),
+            protected_snapshots: BTreeSet::new(),
+            forced_attachments: BTreeSet::new(),
+            resize: resize::Memory::default(),
+            driver_up: true,
+            signals: Arc::default(),
+            leads: BTreeMap::new(),
+            settings,
+            events,
+            metrics,
+        }
+    }
+
+    /// Takes in what a watch reports.
+    pub fn ingest<R: Cached>(&mut self, event: Event<R::Wire>) {
+        let changes: Vec<_> = R::table(&mut self.cache)
+            .apply(event, &self.settings)
+            .into_iter()
+            .map(R::change)
+            .collect();
+        let (topology, in_tree) =
+            (self.cache.indexes.topology_version, self.cache.indexes.in_tree_volumes);
+        // The end of a relist brings many changes, and no plan may see half of them indexed.
+        for change in &changes {
+            self.cache.reindex(change);
+        }
+        for change in &changes {
+            self.observe(change);
+        }
+        if self.cache.indexes.topology_version != topology {
+            self.notify(&Topic::Topology);
+        }
+        if self.cache.indexes.in_tree_volumes != in_tree {
+            self.signals.feeds.send_replace(());
+        }
+    }
+
+    /// Plans again whatever has read `topic`.
+    pub fn notify(&mut self, topic: &Topic) {
+        for key in self.queue.readers(topic) {
+            self.touch(&key);
+        }
+    }
+
+    /// Plans one operation and hands the result to the queue.
+    pub fn touch(&mut self, key: &Key) {
+        if !self.leads.contains_key(&key.part()) {
+            return;
+        }
+        if self.queue.is_busy(key) {
+            return self.mark(key);
+        }
+        let view = View::new(self);
+        let plan = plan::plan(&view, key);
+        let topics = view.into_topics();
+        let stage = self.queue.get(key).map(|item| &item.stage);
+        let verdict = match plan {
+            Err(Halt::Idle) if stage.is_none() => return,
+            Err(Halt::Idle) => Verdict::Idle,
+            Err(Halt::Wait { phase, problem, notice }) => {
+                if !matches!(stage, Some(Stage::Waiting(_, known)) if *known == problem) {
+                    debug!(object = %key, reason = %problem.reason, "{}", problem.message);
+                    notice.into_iter().for_each(|notice| self.events.write(*notice));
+                }
+                Verdict::Wait(phase, problem)
+            }
+            Ok(work) => {
+                self.signals.work[key.part() as usize].notify_one();
+                Verdict::Ready(work.readiness)
+            }
+        };
+        let timer = self.queue.next_timer();
+        self.queue.submit(key, verdict, topics, Now::read());
+        if self.queue.next_timer() != timer {
+            self.signals.timers.notify_one();
+        }
+        self.mark(key);
+    }
+
+    /// Notes that an operation's row, and its queue's counts, may have changed.
+    pub fn mark(&mut self, key: &Key) {
+        if self.rows.mark(key) {
+            self.signals.rows.notify_one();
+        }
+        self.signals.summary.notify_one();
+    }
+
+    pub fn lead(&self, part: Part) -> Option<Lead> {
+        self.leads.get(&part).copied()
+    }
+
+    pub fn may_undo(&self, part: Part) -> bool {
+        self.lead(part).is_some_and(|lead| lead.may_undo)
+    }
+
+    /// Starts to lead a part: plans everything that the cache knows of, and shows the rows.
+    pub fn begin_term(&mut self, part: Part, lead: Lead) {
+        self.leads.insert(part, lead);
+        self.touch_everything(part);
+        crate::rows::open(self);
+        self.signals.summary.notify_one();
+    }
+
+    pub fn finish_takeover(&mut self, part: Part) {
+        if let Some(lead) = self.leads.get_mut(&part) {
+            lead.may_undo = true;
+        }
+        self.notify(&Topic::Takeover);
+    }
+
+    /// Forgets what only a leader may know. The part's tasks must have been dropped.
+    pub fn end_term(&mut self, part: Part) {
+        self.leads.remove(&part);
+        self.queue.clear(part);
+        self.rows.close(part);
+        match part {
+            Part::Provisioner => self.journal = journal::Book::default(),
+            Part::Attacher => self.forced_attachments.clear(),
+            Part::Resizer => self.resize = resize::Memory::default(),
+        }
+        self.signals.summary.notify_one();
+    }
+}

@@ -1,0 +1,218 @@
+//! Reads the journal's objects into the book, and writes the book's changes back.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use chandler_crds::DRIVER_LABEL;
+use futures::future::join_all;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep, sleep_until};
+use tracing::{error, info, warn};
+
+use super::book::{Stored, Write};
+use super::{NODE_LABEL, format, node_label, object_key, query};
+use crate::cache::{MetadataOnly, SourceKind, WireMeta};
+use crate::cluster::{Api, ApiError, Patch, Refusal, Resource};
+use crate::engine::{Context, State};
+use crate::queue::Topic;
+
+/// A kube-apiserver that has just started refuses everything until it has read its roles and
+/// CRDs. So a journal that has worked is given up only after being refused for this long.
+const DENIAL_GRACE: Duration = Duration::from_secs(15);
+/// How often a journal that was given up is tried again.
+const DENIAL_RETRY: Duration = Duration::from_secs(30);
+const LOAD_RETRY: Duration = Duration::from_millis(500);
+
+/// The only task that touches the journal's objects, one round of writes at a time.
+pub struct Writer<'a> {
+    context: &'a Context,
+    api: Api,
+    has_worked: bool,
+    refused_since: Option<Instant>,
+}
+
+#[derive(Deserialize)]
+struct Object {
+    metadata: WireMeta,
+    #[serde(default)]
+    spec: Value,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(context: &'a Context, api: &Api) -> Self {
+        let has_worked = context
+            .with(|state| state.cache.journals.coverage == crate::cache::Coverage::Following);
+        // Every create waits for these writes, so they do not queue behind other requests.
+        Self { context, api: api.background(), has_worked, refused_since: None }
+    }
+
+    /// Reads the objects that the book lacks. A new leader does this before anything else.
+    pub async fn load(&mut self) {
+        let mut has_warned = false;
+        loop {
+            self.context.with(|state| state.journal.has_strangers = false);
+            match self.api.list(&query(&self.context.settings)).await {
+                Ok(objects) => return self.context.with(|state| adopt(state, objects)),
+                Err(error) if self.gives_up(&error) => return,
+                Err(error) if !std::mem::replace(&mut has_warned, true) => {
+                    warn!("waiting to read the journal: {error}")
+                }
+                Err(_) => {}
+            }
+            sleep(LOAD_RETRY).await;
+        }
+    }
+
+    pub async fn run(&mut self) -> Infallible {
+        loop {
+            if self.context.with(|state| state.journal.has_strangers) {
+                self.load().await;
+            }
+            self.write_due(Instant::now()).await;
+            let due = self.context.with(|state| state.journal.next_due());
+            tokio::select! {
+                biased;
+                () = self.context.signals.journal.notified() => {}
+                () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
+            }
+        }
+    }
+
+    /// Writes everything that is pending, so that a successor replays nothing that is finished.
+    pub async fn flush(&mut self) {
+        self.write_due(Instant::now() + Duration::from_mins(1)).await;
+    }
+
+    async fn write_due(&mut self, now: Instant) {
+        let (writes, denied_since) = self
+            .context
+            .with(|state| (state.journal.begin_writes(now), state.journal.denied_since));
+        let is_off = denied_since.is_some_and(|since| since.elapsed() < DENIAL_RETRY);
+        let results = join_all(writes.iter().map(|write| self.write(write, is_off))).await;
+        for (write, result) in writes.into_iter().zip(results) {
+            let (stored, result) = match result {
+                Ok(stored) => {
+                    if stored != Stored::No {
+                        self.works();
+                    }
+                    (stored, Ok(()))
+                }
+                // Only an object that was never stored can be done without: any other would be replayed.
+                Err((Stored::No, error)) if self.gives_up(&error) => (Stored::No, Ok(())),
+                Err((stored, error)) => {
+                    self.context.metrics.journal.write_failures.inc();
+                    warn!(object = %write.page, "the journal cannot be written: {error}");
+                    (stored, Err(error))
+                }
+            };
+            self.context.with(|state| {
+                for volume in state.journal.written(write, stored, result) {
+                    state.notify(&Topic::Journal(volume));
+                }
+                state.signals.summary.notify_one();
+            });
+        }
+    }
+
+    /// Returns what is stored afterwards, also when it fails.
+    async fn write(&self, write: &Write, is_off: bool) -> Result<Stored, (Stored, ApiError)> {
+        let settings = &self.context.settings;
+        let key = object_key(settings, &write.page);
+        let at = |object: MetadataOnly| {
+            Stored::At(object.metadata.fold(settings).id, object.metadata.version())
+        };
+        let unknown = |error| (Stored::Unknown, error);
+        let stored = match &write.stored {
+            Stored::Unknown => self
+                .api
+                .get(Resource::JOURNALS, &key)
+                .await
+                .map_err(unknown)?
+                .map_or(Stored::No, at),
+            known => known.clone(),
+        };
+        if stored == Stored::No && (is_off || write.entries.is_empty()) {
+            return Ok(Stored::No);
+        }
+        self.context.metrics.journal.writes.inc();
+        let spec = || format::encode(write.entries.iter().map(AsRef::as_ref), settings);
+        match stored {
+            Stored::At(id, _) if write.entries.is_empty() => {
+                self.api.delete(Resource::JOURNALS, &id).await.map(|()| Stored::No).map_err(unknown)
+            }
+            // The guard keeps a deposed leader's late write from bringing closed entries back.
+            Stored::At(_, version) => {
+                let patch = Patch::Merge(json!({ "spec": spec() })).guarded_by(version);
+                self.api.patch(Resource::JOURNALS, &key, &patch).await.map(at).map_err(unknown)
+            }
+            Stored::No | Stored::Unknown => {
+                let mut labels = json!({ DRIVER_LABEL: settings.driver });
+                if let Some(node) = node_label(settings) {
+                    labels[NODE_LABEL] = node.into();
+                }
+                let Resource { api_version, kind, .. } = Resource::JOURNALS;
+                let object = json!({ "apiVersion": api_version, "kind": kind, "metadata": { "name": key.name, "labels": labels }, "spec": spec() });
+                self.api.create(Resource::JOURNALS, &key.namespace, &object).await.map(at).map_err(
+                    |error| match error.refusal {
+                        Refusal::Unknown | Refusal::AlreadyExists | Refusal::Conflict => {
+                            unknown(error)
+                        }
+                        _ => (Stored::No, error),
+                    },
+                )
+            }
+        }
+    }
+
+    fn works(&mut self) {
+        (self.has_worked, self.refused_since) = (true, None);
+        if self.context.with(|state| state.journal.denied_since.take()).is_some() {
+            info!("the journal is available again");
+        }
+    }
+
+    /// Whether to go on without the journal after this error.
+    fn gives_up(&mut self, error: &ApiError) -> bool {
+        if !error.is_denied()
+            || self.refused_since.get_or_insert_with(Instant::now).elapsed() < DENIAL_GRACE
+                && self.has_worked
+        {
+            return false;
+        }
+        if self.context.with(|state| state.journal.denied_since.replace(Instant::now())).is_none() {
+            warn!("running without the journal, so a crash can leak volumes: {error}");
+        }
+        true
+    }
+}
+
+fn adopt(state: &mut State, objects: Vec<Object>) {
+    let settings = state.settings.clone();
+    let node = settings.node.as_ref().map(|node| node.name.as_str());
+    for Object { metadata, spec } in objects {
+        let is_ours = spec["driver"] == settings.driver.as_str() && spec["node"].as_str() == node;
+        if !is_ours || state.journal.knows(&metadata.name) {
+            continue;
+        }
+        match format::decode(&spec) {
+            Ok(entries) => {
+                info!(object = %metadata.name, entries = entries.len(), "replaying the journal");
+                let sources = entries.iter().filter_map(|entry| entry.source.as_ref());
+                state.protected_snapshots.extend(
+                    sources
+                        .filter(|source| source.kind == SourceKind::Snapshot)
+                        .map(|source| source.key.clone()),
+                );
+                state.journal.inherit(metadata.fold(&settings).id, metadata.version(), entries);
+            }
+            Err(why) => {
+                error!(object = %metadata.name, "a journal object is left alone: {why}");
+                state.journal.unreadable.insert(metadata.name, why);
+            }
+        }
+    }
+    for key in state.journal.keys().collect::<Vec<_>>() {
+        state.touch(&key);
+    }
+}

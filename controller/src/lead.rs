@@ -1,0 +1,101 @@
+//! Runs one part for as long as this replica holds its Lease, term after term.
+
+use std::convert::Infallible;
+use std::future::pending;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tracing::info;
+
+use crate::cluster::Api;
+use crate::config::Part;
+use crate::election::{Election, Term};
+use crate::engine::{self, Context, Drained, Lead};
+use crate::{attach, journal, resize};
+
+/// How long shutdown waits for the journal. What is left is replayed, which is only slower.
+const FLUSH_TIMEOUT: Duration = Duration::from_millis(400);
+
+/// Returns after `shutdown`, once the part has drained.
+pub async fn lead(
+    context: &Arc<Context>,
+    election: &Election,
+    part: Part,
+    shutdown: &CancellationToken,
+) {
+    let api = context.api.limited(context.settings.config.part(part).rate_limit);
+    let mut terms = election.term(part);
+    while !shutdown.is_cancelled() {
+        let term = terms.borrow_and_update().clone();
+        let serve = async {
+            match &term {
+                Some(term) => serve_term(context, part, term, &api.during(term), shutdown).await,
+                None => {
+                    shutdown.cancelled().await;
+                    Drained::Fully
+                }
+            }
+        };
+        // Losing the term drops every operation of the part at once.
+        tokio::select! {
+            biased;
+            Ok(_) = terms.wait_for(|current| *current != term) => {}
+            drained = serve => if drained == Drained::WithCallsRunning {
+                election.mark_unclean();
+            },
+        }
+        if term.is_some() {
+            context.with(|state| state.end_term(part));
+        }
+    }
+}
+
+async fn serve_term(
+    context: &Arc<Context>,
+    part: Part,
+    term: &Term,
+    api: &Api,
+    shutdown: &CancellationToken,
+) -> Drained {
+    // The journal's requests are not among those that `--kube-api-qps` was chosen for.
+    let mut journal = (part == Part::Provisioner)
+        .then(|| journal::Writer::new(context, &context.api.during(term)));
+    if let Some(journal) = &mut journal
+        && shutdown.run_until_cancelled(journal.load()).await.is_none()
+    {
+        return if term.unclean { Drained::WithCallsRunning } else { Drained::Fully };
+    }
+    context
+        .with(|state| state.begin_term(part, Lead { epoch: term.epoch, may_undo: !term.unclean }));
+    info!(%part, "started");
+    let upkeep = async {
+        match (&mut journal, part) {
+            (Some(journal), _) => journal.run().await,
+            (None, Part::Attacher) => attach::run_reconciliation(context, term).await,
+            (None, _) => resize::run_pod_watches(context).await,
+        }
+    };
+    let drained = tokio::select! {
+        biased;
+        drained = engine::work(context, part, term, api, shutdown) => drained,
+        never = upkeep => match never {},
+        never = take_over(context, part, term) => match never {},
+    };
+    if let Some(journal) = &mut journal {
+        let _ = timeout(FLUSH_TIMEOUT, journal.flush()).await;
+    }
+    // A predecessor's calls that we have not waited out are passed on like our own.
+    if context.with(|state| state.may_undo(part)) { drained } else { Drained::WithCallsRunning }
+}
+
+/// A Lease does not fence a call that is under way. So after a predecessor that vanished, nothing
+/// is deleted or detached until the cache has its writes and its calls have timed out.
+async fn take_over(context: &Context, part: Part, term: &Term) -> Infallible {
+    if term.unclean {
+        tokio::join!(biased; engine::catch_up(context), sleep(context.settings.config.part(part).timeout));
+        context.with(|state| state.finish_takeover(part));
+    }
+    pending().await
+}

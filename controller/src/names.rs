@@ -1,0 +1,24 @@
+//! The finalizers and annotations that Chandler writes. Those that it reads are fields of
+//! [`crate::cache::Annotations`].
+
+pub const VOLUME_FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
+pub const CLONE_FINALIZER: &str = "provisioner.storage.kubernetes.io/cloning-protection";
+pub const SNAPSHOT_FINALIZER: &str =
+    "provisioner.storage.kubernetes.io/volumesnapshot-as-source-protection";
+
+pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+pub const ALPHA_SELECTED_NODE: &str = "volume.alpha.kubernetes.io/selected-node";
+pub const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
+pub const DELETION_SECRET_NAME: &str = "volume.kubernetes.io/provisioner-deletion-secret-name";
+pub const DELETION_SECRET_NAMESPACE: &str =
+    "volume.kubernetes.io/provisioner-deletion-secret-namespace";
+pub const MODIFY_SECRET_NAME: &str = "volume.kubernetes.io/controller-modify-secret-name";
+pub const MODIFY_SECRET_NAMESPACE: &str = "volume.kubernetes.io/controller-modify-secret-namespace";
+pub const NODE_ID: &str = "csi.alpha.kubernetes.io/node-id";
+pub const PRE_RESIZE_CAPACITY: &str = "volume.alpha.kubernetes.io/pre-resize-capacity";
+pub const NO_NODE_EXPANSION: &str = "volume.kubernetes.io/node-expansion-not-required";
+
+/// On a VolumeAttachment: everything that was published for it, as JSON.
+pub const PUBLISHED: &str = "chandler.dev/published";
+/// On a PV that recovery wrote with policy Retain: why it did.
+pub const RECOVERED: &str = "chandler.dev/recovered";

@@ -1,0 +1,84 @@
+//! Takes our finalizer off a source that nothing is being copied from any more.
+
+use serde_json::Value;
+
+use crate::cache::{
+    Cached, Claim, Finalizer, Meta, Owner, Snapshot, SnapshotContent, Source, SourceKind,
+};
+use crate::cluster::ObjectKey;
+use crate::engine::{Halt, Job, Outcome, Plan, View, Work};
+
+#[derive(Debug)]
+pub struct ReleaseSource(Source);
+
+/// A snapshot is released at once, and a claim only when it is being deleted, as upstream does.
+/// Another driver's source is left to that driver, whose journal may hold it.
+pub fn plan_release(view: &View, source: &Source) -> Plan<ReleaseSource> {
+    let state = view.state;
+    let is_due = match source.kind {
+        SourceKind::Snapshot => state.protected_snapshots.contains(&source.key),
+        SourceKind::Claim => view.claim(&source.key).is_some_and(|claim| {
+            let volume = claim.volume.as_ref().and_then(|name| view.volume(name));
+            claim.meta.terminating
+                && claim.meta.has(Finalizer::CloneSource)
+                && volume.is_none_or(|volume| volume.owner != Owner::Other)
+        }),
+        SourceKind::Other { .. } => false,
+    };
+    if !is_due
+        || state.cache.indexes.claims_by_source.contains(source)
+        || state.journal.holds(source)
+    {
+        return Err(Halt::Idle);
+    }
+    Ok(Work::new(ReleaseSource(source.clone()), ()))
+}
+
+impl ReleaseSource {
+    pub async fn run(self, job: &Job) -> Outcome {
+        let Self(source) = self;
+        let _no_protection = job.context.sources.write().await;
+        if job.with(|state| plan_release(&View::new(state), &source).is_err()) {
+            return Ok(());
+        }
+        if source.kind == SourceKind::Claim {
+            return match job.fetch_raw::<Claim>(&source.key).await? {
+                Some((claim, raw)) if claim.meta.terminating => {
+                    remove::<Claim>(job, &claim.meta, raw, Finalizer::CloneSource).await
+                }
+                _ => Err(crate::queue::Failure::stale()),
+            };
+        }
+        if let Some((snapshot, raw)) = job.fetch_raw::<Snapshot>(&source.key).await?
+            && snapshot.meta.has(Finalizer::SnapshotSource)
+            && !is_another_drivers(job, &snapshot).await?
+        {
+            remove::<Snapshot>(job, &snapshot.meta, raw, Finalizer::SnapshotSource).await?;
+        }
+        job.with(|state| state.protected_snapshots.remove(&source.key));
+        Ok(())
+    }
+}
+
+async fn is_another_drivers(
+    job: &Job,
+    snapshot: &Snapshot,
+) -> Result<bool, crate::cluster::ApiError> {
+    let Some(name) = &snapshot.content else { return Ok(false) };
+    Ok(job
+        .fetch::<SnapshotContent>(&ObjectKey::cluster(name))
+        .await?
+        .is_some_and(|content| !content.is_ours))
+}
+
+async fn remove<R: Cached>(
+    job: &Job,
+    meta: &Meta,
+    mut raw: Value,
+    finalizer: Finalizer,
+) -> Outcome {
+    if let Some(finalizers) = raw["metadata"]["finalizers"].as_array_mut() {
+        finalizers.retain(|name| name != finalizer.name(job.settings()));
+    }
+    Ok(job.update::<R>(meta, &raw).await?)
+}

@@ -1,0 +1,103 @@
+//! Completes a draft with live reads, and opens its journal entry.
+
+use std::collections::BTreeMap;
+
+use chandler_crds::Reason;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use serde::Deserialize;
+use smol_str::ToSmolStr;
+
+use super::{Draft, SecretKind, Tokens, name_parameters, source};
+use crate::cache::{AccessMode, Claim};
+use crate::engine::Job;
+use crate::journal::{self, Entry, EntryId, Request, VolumeTemplate};
+use crate::queue::Failure;
+use crate::settings::Settings;
+
+type Strings = BTreeMap<String, String>;
+
+/// Returns the open entry, not yet durable, and the values of its secret.
+pub(super) async fn open(job: &Job, draft: &Draft) -> Result<(EntryId, Strings), Failure> {
+    let (settings, claim, class) = (job.settings(), &draft.claim, &draft.class);
+    let volume_name = settings.volume_name(&claim.meta.id.uid);
+    // An earlier attempt, or an earlier leader, may have served a claim whose record is too old to show it.
+    let is_read_live = job.attempt > 1
+        || claim.meta.version < job.term.epoch
+        || class.parameters.secrets.read_annotations();
+    let annotations =
+        if is_read_live { live_annotations(job, claim).await? } else { Strings::new() };
+    let tokens =
+        Tokens { volume: &volume_name, claim: claim.meta.key(), annotations: &annotations };
+    let secret_refs = class.parameters.secrets.resolve_all(&tokens);
+    let secret_refs = secret_refs.map_err(|fault| {
+        Failure::new(Reason::InvalidClass, format!("class {}: {fault}", draft.class_name))
+    })?;
+    let secrets = job.secret("provisioner", secret_refs.get(&SecretKind::Provisioner)).await?;
+    let attributes_class_name =
+        claim.changes().wanted_attributes.clone().filter(|_| settings.attributes_classes.is_some());
+    let mutable_parameters = match &attributes_class_name {
+        Some(name) => crate::attributes::parameters(job, name).await?,
+        None => Strings::new(),
+    };
+    let (content, _no_release) = match claim.source.as_deref() {
+        Some(source) => {
+            let no_release = job.context.sources.read().await;
+            (Some(source::protect(job, draft, source).await?), Some(no_release))
+        }
+        None => (None, None),
+    };
+    let entry = Entry {
+        opened: MicroTime(crate::clock::now()),
+        claim: claim.meta.id.clone(),
+        selected_node: claim.selected_node.clone(),
+        source: claim.source.as_deref().cloned(),
+        request: Request {
+            required_bytes: draft.bytes,
+            access_modes: draft.access_modes.clone(),
+            volume_mode: claim.volume_mode,
+            fs_type: class.parameters.fs_type.clone(),
+            mount_flags: class.mount_options.clone(),
+            parameters: parameters(settings, draft),
+            mutable_parameters,
+            content,
+        },
+        volume: VolumeTemplate {
+            storage_class_name: draft.class_name.clone(),
+            reclaim_policy: class.policy,
+            access_modes: claim.access_modes.to_vec(),
+            claim_resource_version: claim.meta.version.to_smolstr(),
+            read_only: settings.config.provisioner.controller_publish_readonly
+                && *claim.access_modes == [AccessMode::ReadOnlyMany],
+            attributes_class_name,
+            secret_refs,
+        },
+        discard: None,
+        topology: draft.topology.clone(),
+        volume_name,
+    };
+    Ok((journal::open(job, entry)?, secrets))
+}
+
+/// The `parameters` of the request.
+pub(super) fn parameters(settings: &Settings, draft: &Draft) -> Strings {
+    let mut parameters = draft.class.parameters.for_driver.clone();
+    if settings.config.provisioner.extra_create_metadata {
+        parameters.extend(name_parameters(
+            draft.claim.meta.key(),
+            &settings.volume_name(&draft.claim.meta.id.uid),
+        ));
+    }
+    parameters
+}
+
+/// The claim's annotations, provided that it still waits for the same volume.
+async fn live_annotations(job: &Job, known: &Claim) -> Result<Strings, Failure> {
+    let (live, raw) = job.fetch_raw::<Claim>(known.meta.key()).await?.ok_or_else(Failure::stale)?;
+    if live.meta.id != known.meta.id
+        || live.volume.is_some()
+        || live.selected_node != known.selected_node
+    {
+        return Err(Failure::stale());
+    }
+    Ok(Strings::deserialize(&raw["metadata"]["annotations"]).unwrap_or_default())
+}

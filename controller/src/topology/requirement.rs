@@ -1,0 +1,134 @@
+//! The topology that a CreateVolume request offers to the driver.
+
+use std::sync::Arc;
+
+use chandler_crds::Reason;
+use smol_str::SmolStr;
+
+use super::{Keys, Segment, spread};
+use crate::engine::View;
+use crate::queue::Problem;
+
+/// `requisite` is `segments`; `preferred` is the same list, rotated to begin at `first`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Requirement {
+    pub segments: Arc<[Segment]>,
+    pub first: usize,
+}
+
+/// Why a node has no segment.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NodeProblem {
+    #[error("node {0} has no CSINode entry for the driver")]
+    NotRegistered(SmolStr),
+    #[error("the driver registered no topology keys on node {0}")]
+    NoKeys(SmolStr),
+    #[error("node {0} does not exist")]
+    Missing(SmolStr),
+    #[error("node {0} lacks the driver's topology label {1}")]
+    NoLabel(SmolStr, SmolStr),
+}
+
+impl From<NodeProblem> for Problem {
+    fn from(problem: NodeProblem) -> Self {
+        Self::new(Reason::NodeLacksDriver, problem.to_string())
+    }
+}
+
+impl Requirement {
+    /// What to offer for a claim; `None` leaves the place to the driver.
+    /// `allowed` is the class's sorted `allowedTopologies`, empty if it has none.
+    pub fn for_claim(
+        view: &View,
+        claim_name: &str,
+        selected_node: Option<&SmolStr>,
+        allowed: &Arc<[Segment]>,
+    ) -> Result<Option<Self>, Problem> {
+        match selected_node {
+            _ if !view.settings.uses_topology() => Ok(None),
+            Some(node) => Self::near_node(view, node, allowed).map(Some),
+            None => Self::spread(view, claim_name, allowed),
+        }
+    }
+
+    fn near_node(view: &View, node: &SmolStr, allowed: &Arc<[Segment]>) -> Result<Self, Problem> {
+        let own = node_segment(view, node)?;
+        let alone = || Arc::from([own.clone()]);
+        let segments = match (allowed.is_empty(), &view.settings.node) {
+            (false, _) => allowed.clone(),
+            (true, Some(_)) => alone(),
+            (true, None) => view
+                .topology()
+                .segments(&own.pairs().iter().map(|(key, _)| key.clone()).collect::<Keys>()),
+        };
+        let first = match allowed.is_empty() {
+            true => segments.binary_search(&own).ok(),
+            false => segments.iter().position(|segment| segment.is_subset_of(&own)),
+        };
+        let outside = || {
+            Problem::new(
+                Reason::NoSegment,
+                format!("node {node} ({own}) is outside the class's allowedTopologies"),
+            )
+        };
+        let first = first.ok_or_else(outside)?;
+        Ok(if view.settings.config.provisioner.strict_topology {
+            Self { segments: alone(), first: 0 }
+        } else {
+            Self { segments, first }
+        })
+    }
+
+    fn spread(
+        view: &View,
+        claim_name: &str,
+        allowed: &Arc<[Segment]>,
+    ) -> Result<Option<Self>, Problem> {
+        let segments = if !allowed.is_empty() {
+            allowed.clone()
+        } else if view.settings.config.provisioner.immediate_topology {
+            let topology = view.topology();
+            topology.usual_keys().map(|keys| topology.segments(keys)).unwrap_or_default()
+        } else {
+            return Ok(None);
+        };
+        if segments.is_empty() {
+            return Err(Problem::new(
+                Reason::NoSegment,
+                "no node has the driver registered, with its topology labels",
+            ));
+        }
+        Ok(Some(Self { first: spread::first_choice(claim_name, segments.len()), segments }))
+    }
+
+    pub fn preferred(&self) -> impl Iterator<Item = &Segment> {
+        self.segments.iter().cycle().skip(self.first).take(self.segments.len())
+    }
+
+    pub fn to_csi(&self) -> chandler_csi::TopologyRequirement {
+        chandler_csi::TopologyRequirement {
+            requisite: self.segments.iter().map(Segment::to_csi).collect(),
+            preferred: self.preferred().map(Segment::to_csi).collect(),
+        }
+    }
+}
+
+/// A node's segment: the keys of its CSINode, with the values of its labels.
+pub fn node_segment(view: &View, node: &SmolStr) -> Result<Segment, NodeProblem> {
+    if let Some(local) = view.settings.node.as_ref().filter(|local| local.name == *node) {
+        return if local.segment.is_empty() {
+            Err(NodeProblem::NoKeys(node.clone()))
+        } else {
+            Ok(local.segment.clone())
+        };
+    }
+    let registration =
+        view.registration(node).ok_or_else(|| NodeProblem::NotRegistered(node.clone()))?;
+    if registration.keys.is_empty() {
+        return Err(NodeProblem::NoKeys(node.clone()));
+    }
+    let labels = &view.node(node).ok_or_else(|| NodeProblem::Missing(node.clone()))?.labels;
+    labels
+        .project(&registration.keys)
+        .map_err(|key| NodeProblem::NoLabel(node.clone(), key.clone()))
+}
