@@ -1,10 +1,20 @@
 //! The `chandler` binary: its flags, and the wiring between the controller and the API server.
 
+pub mod check;
 pub mod cluster;
+pub mod diagnostics;
 pub mod flags;
 pub mod listen;
 pub mod logging;
 pub mod process_metrics;
+pub mod run;
+mod unregister;
+
+/// The CustomResourceDefinitions, as YAML documents.
+pub fn crds() -> anyhow::Result<String> {
+    let definitions = chandler_crds::journal::definitions();
+    definitions.iter().map(|crd| Ok(format!("---\n{}", serde_saphyr::to_string(crd)?))).collect()
+}
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

@@ -1,7 +1,7 @@
 //! Opens listening sockets.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 
 use anyhow::{Context, Result};
 
@@ -16,13 +16,21 @@ pub fn bind(endpoint: &Endpoint, flag: &str) -> Result<TcpListener> {
     listener.with_context(|| format!("cannot listen on {endpoint} for {flag}"))
 }
 
-fn open(Endpoint { host, port }: &Endpoint) -> io::Result<TcpListener> {
-    match host.as_deref() {
-        Some(host) if !host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified()) => {
-            TcpListener::bind((host, *port))
+/// As in Go, no address or `0.0.0.0` means both families wherever the kernel has IPv6.
+pub fn address(ip: Option<IpAddr>, port: u16) -> SocketAddr {
+    let ip = match ip.filter(|ip| !ip.is_unspecified()) {
+        Some(ip) => ip,
+        None if TcpListener::bind((Ipv6Addr::UNSPECIFIED, 0)).is_ok() => {
+            Ipv6Addr::UNSPECIFIED.into()
         }
-        // As in Go, "every address" means both families wherever the kernel has IPv6.
-        _ => TcpListener::bind((Ipv6Addr::UNSPECIFIED, *port))
-            .or_else(|_| TcpListener::bind((Ipv4Addr::UNSPECIFIED, *port))),
+        None => Ipv4Addr::UNSPECIFIED.into(),
+    };
+    SocketAddr::new(ip, port)
+}
+
+fn open(Endpoint { host, port }: &Endpoint) -> io::Result<TcpListener> {
+    match host.as_deref().map(|host| host.parse().map_err(|_| host)).transpose() {
+        Ok(ip) => TcpListener::bind(address(ip, *port)),
+        Err(name) => TcpListener::bind((name, *port)),
     }
 }

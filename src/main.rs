@@ -1,3 +1,66 @@
-//! The `chandler` binary.
+//! The `chandler` binary: picks the command, and turns its outcome into an exit status.
 
-fn main() {}
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::{env, fs, panic};
+
+use anyhow::Result;
+use chandler::flags::{self, Environment, Program, Request, Settings};
+use chandler::{check, logging, run};
+use chandler_crds::text::sanitize;
+use clap::Parser;
+
+/// The kubelet shows this file's text in the pod's status.
+const TERMINATION_LOG: &str = "/dev/termination-log";
+
+/// What Go's flag packages exit with.
+const USAGE: u8 = 2;
+
+fn main() -> ExitCode {
+    let mut args = env::args_os().map(|arg| arg.to_string_lossy().into_owned());
+    let program = Program::from_path(&args.next().unwrap_or_default());
+    let args: Vec<String> = args.collect();
+    dispatch(program, &args, &Environment::current()).unwrap_or_else(|error| {
+        writeln!(io::stderr(), "{program}: {}", record_cause(&error)).ok();
+        if error.is::<flags::Error>() { ExitCode::from(USAGE) } else { ExitCode::FAILURE }
+    })
+}
+
+fn dispatch(program: Program, args: &[String], env: &Environment) -> Result<ExitCode> {
+    match (program, args) {
+        (Program::Chandler, [command]) if command == "crds" => print(&chandler::crds()?),
+        (Program::Chandler, [command, ..]) if command == "check" => {
+            let outcome = check::run(&check::Options::parse_from(args), env)?;
+            print(&outcome.text).map(|code| if outcome.passed { code } else { ExitCode::FAILURE })
+        }
+        _ => match flags::parse(program, args, env)? {
+            Request::Help => print(&flags::help(program)),
+            Request::Version => print(&format!("{program} {}\n", env!("CARGO_PKG_VERSION"))),
+            Request::Run(settings) => serve(*settings, env),
+        },
+    }
+}
+
+fn serve(settings: Settings, env: &Environment) -> Result<ExitCode> {
+    logging::init(settings.log_format, settings.verbosity)?;
+    panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
+    let Err(error) = run::run(settings, env) else { return Ok(ExitCode::SUCCESS) };
+    tracing::error!("{}", record_cause(&error));
+    Ok(ExitCode::FAILURE)
+}
+
+fn print(text: &str) -> Result<ExitCode> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}
+
+/// Returns the cause as one line, and leaves it for the kubelet too when in a pod.
+fn record_cause(error: &anyhow::Error) -> String {
+    let cause = sanitize(&format!("{error:#}"), 2048);
+    if let Ok(mut file) = fs::File::options().write(true).truncate(true).open(TERMINATION_LOG) {
+        file.write_all(cause.as_bytes()).ok();
+    }
+    cause
+}

@@ -77,6 +77,7 @@ pub(super) struct ApiDraft {
     pub secret: Option<String>,
     pub cert_file: Option<PathBuf>,
     pub key_file: Option<PathBuf>,
+    pub unregister: bool,
 }
 
 fn refuse<T>(why: impl Into<String>) -> Result<T, Error> {
@@ -199,10 +200,12 @@ impl Draft {
             self.notes.push(Note::Warning(note.to_owned()));
         }
         Ok(Some(ApiSettings {
-            endpoint: Endpoint::new(api.bind_address, api.port),
+            bind_address: api.bind_address,
+            port: api.port,
             group: api.group.unwrap_or_else(|| chandler_crds::DEFAULT_GROUP.to_owned()),
             service,
             certificate,
+            unregister_with_namespace: api.unregister,
         }))
     }
 
@@ -214,7 +217,7 @@ impl Draft {
             Some(path) if !variable_wins => vec![path.clone()],
             _ => listed,
         };
-        ClusterSettings { kubeconfigs, master: self.master.clone() }
+        ClusterSettings { kubeconfigs, context: None, master: self.master.clone() }
     }
 
     fn http_endpoints(&self) -> Result<Vec<Endpoint>, Error> {

@@ -13,7 +13,7 @@ mod settings;
 mod table;
 #[cfg(test)]
 mod tests;
-mod value;
+pub(crate) mod value;
 
 use std::fmt;
 use std::path::Path;
@@ -46,7 +46,7 @@ impl Program {
         part.map_or(Self::Chandler, Self::Sidecar)
     }
 
-    fn parts(self) -> Vec<Part> {
+    pub(crate) fn parts(self) -> Vec<Part> {
         match self {
             Self::Chandler => Part::ALL.to_vec(),
             Self::Sidecar(part) => vec![part],

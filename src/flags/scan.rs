@@ -85,7 +85,7 @@ fn split(body: &str) -> (&str, Option<&str>) {
 }
 
 /// The flags that `program` takes, in the table's order.
-pub(super) fn known(program: Program) -> impl Iterator<Item = (&'static Section, &'static Flag)> {
+pub(crate) fn known(program: Program) -> impl Iterator<Item = (&'static Section, &'static Flag)> {
     let sections = SECTIONS.iter().filter(move |section| program.takes(section));
     sections.flat_map(|section| section.flags.iter().map(move |flag| (section, flag)))
 }

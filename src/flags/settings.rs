@@ -46,6 +46,8 @@ pub enum Note {
 pub struct ClusterSettings {
     /// The kubeconfigs to merge. With none, the pod's service account is used.
     pub kubeconfigs: Vec<PathBuf>,
+    /// Replaces the kubeconfig's current context.
+    pub context: Option<String>,
     /// Replaces the address of kube-apiserver.
     pub master: Option<String>,
 }
@@ -53,14 +55,25 @@ pub struct ClusterSettings {
 /// How the API is served.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ApiSettings {
-    /// Where to listen.
-    pub endpoint: Endpoint,
+    /// The address to listen on; `None` means every one.
+    pub bind_address: Option<IpAddr>,
+    /// The port to listen on.
+    pub port: u16,
     /// The group of the served kinds.
     pub group: String,
     /// The Service that the APIService points to.
     pub service: String,
     /// Where the serving certificate comes from.
     pub certificate: Certificate,
+    /// Whether the APIService is deleted once the pod's namespace is.
+    pub unregister_with_namespace: bool,
+}
+
+impl ApiSettings {
+    /// The name of the APIService.
+    pub fn registration(&self) -> String {
+        format!("{}.{}", chandler_crds::VERSION, self.group)
+    }
 }
 
 /// Where the serving certificate comes from.
@@ -87,12 +100,6 @@ pub struct Endpoint {
     pub host: Option<String>,
     /// The TCP port.
     pub port: u16,
-}
-
-impl Endpoint {
-    pub(super) fn new(ip: Option<IpAddr>, port: u16) -> Self {
-        Self { host: ip.map(|ip| ip.to_string()), port }
-    }
 }
 
 impl fmt::Display for Endpoint {

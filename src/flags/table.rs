@@ -278,6 +278,8 @@ const API: &[Flag] = &[
         optional(v, value::path).map(|x| d.api.key_file = x)
     })
     .help("The private key of --tls-cert-file, in PEM."),
+    Flag::process("unregister-with-namespace", Switch, |d, v| boolean(v).map(|x| d.api.unregister = x))
+    .help("Deletes the APIService when the pod's namespace is deleted, which it would block."),
 ];
 
 const DIAGNOSTICS: &[Flag] = &[

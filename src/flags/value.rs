@@ -9,7 +9,7 @@ use chandler_controller::config::{Part, Scoring};
 
 use super::settings::{Endpoint, LogFormat};
 
-pub(super) type Parsed<T> = Result<T, String>;
+pub(crate) type Parsed<T> = Result<T, String>;
 
 /// Go counts a duration in nanoseconds, in an `int64`.
 const LONGEST: Duration = Duration::from_nanos(i64::MAX.unsigned_abs());
@@ -55,7 +55,7 @@ pub(super) fn number(text: &str) -> Parsed<f64> {
 }
 
 /// A duration that may be zero.
-pub(super) fn duration(text: &str) -> Parsed<Duration> {
+pub(crate) fn duration(text: &str) -> Parsed<Duration> {
     let parsed = text.parse::<kube::core::Duration>().ok();
     let parsed = parsed
         .filter(|_| text.contains(|c: char| c.is_ascii_digit()))
@@ -117,7 +117,7 @@ pub(super) fn url_path(text: &str) -> Parsed<String> {
 }
 
 /// A lower-case DNS subdomain, the form of most Kubernetes names.
-pub(super) fn name(text: &str) -> Parsed<String> {
+pub(crate) fn name(text: &str) -> Parsed<String> {
     let is_label = |label: &str| {
         let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
         !label.is_empty() && label.trim_matches('-') == label && label.bytes().all(allowed)
@@ -128,7 +128,7 @@ pub(super) fn name(text: &str) -> Parsed<String> {
         .ok_or_else(|| "expected lower-case letters, digits, dashes and dots".to_owned())
 }
 
-pub(super) fn api_group(text: &str) -> Parsed<String> {
+pub(crate) fn api_group(text: &str) -> Parsed<String> {
     match name(text)? {
         group if !group.contains('.') => Err("a group needs at least one dot".to_owned()),
         group if group == "chandler.dev" => Err("the journal's CRD has that group".to_owned()),

@@ -1,0 +1,216 @@
+//! `chandler check`: what a swap would run, and what stands in its way. It changes nothing.
+
+mod live;
+mod manifest;
+mod report;
+mod rights;
+mod storage;
+mod swap;
+#[cfg(test)]
+mod tests;
+mod workload;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Result;
+use chandler_controller::in_tree::InTreePlugin;
+use serde_json::Value;
+
+use crate::cluster;
+use crate::flags::{ClusterSettings, Environment, value};
+use live::Live;
+use report::Report;
+use rights::{Grants, Right};
+use swap::{Choices, Swap};
+use workload::Workload;
+
+/// Turns a driver's sidecar arguments into Chandler's, and lists missing rights, in-tree objects
+/// and open journal entries. It changes nothing, and exits with 1 if it finds a problem.
+#[derive(Debug, clap::Parser)]
+#[command(name = "chandler check", bin_name = "chandler check")]
+pub struct Options {
+    /// The driver's controller, such as deployment/ebs-csi-controller; needed if there are several
+    #[arg(value_name = "[KIND/]NAME")]
+    workload: Option<String>,
+    /// Read the workload and its roles from manifests (- is standard input), and use no cluster
+    #[arg(short, long, value_name = "FILE")]
+    filename: Vec<PathBuf>,
+    /// The workload's namespace
+    #[arg(short, long, value_parser = value::name)]
+    namespace: Option<String>,
+    /// The kubeconfig [default: KUBECONFIG, else ~/.kube/config, else the pod's account]
+    #[arg(long, value_name = "FILE", conflicts_with = "filename")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context
+    #[arg(long, conflicts_with = "filename")]
+    context: Option<String>,
+    /// The CSI driver's name, where it cannot be told from the workload
+    #[arg(long)]
+    driver: Option<String>,
+    /// Print a strategic merge patch that swaps in this image, in place of the report
+    #[arg(long, value_name = "IMAGE")]
+    patch: Option<String>,
+    /// Turn the API on, behind the Service of this name
+    #[arg(long, value_name = "NAME", value_parser = value::name)]
+    api_service: Option<String>,
+    /// The API's group
+    #[arg(long, value_name = "GROUP", value_parser = value::api_group, requires = "api_service")]
+    #[arg(default_value = chandler_crds::DEFAULT_GROUP)]
+    api_group: String,
+    /// Check only the journal: wait this long for it to empty, and fail if it does not
+    #[arg(long, value_name = "DURATION", value_parser = value::duration)]
+    #[arg(conflicts_with_all = ["workload", "filename", "patch", "api_service"])]
+    wait_for_journal: Option<Duration>,
+}
+
+/// What a check prints, and whether it found no problem.
+#[derive(Debug)]
+pub struct Outcome {
+    /// The report or the patch.
+    pub text: String,
+    /// Whether nothing stands in the way.
+    pub passed: bool,
+}
+
+impl From<Report> for Outcome {
+    fn from(report: Report) -> Self {
+        Self { text: report.to_string(), passed: report.problems == 0 }
+    }
+}
+
+/// Runs the check.
+pub fn run(options: &Options, env: &Environment) -> Result<Outcome> {
+    if options.filename.is_empty() {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        return runtime.block_on(check_cluster(options, env));
+    }
+    let files = options.filename.iter().map(|path| manifest::read(path));
+    check_manifests(options, &files.collect::<Result<Vec<_>>>()?.concat())
+}
+
+fn check_manifests(options: &Options, objects: &[Value]) -> Result<Outcome> {
+    let namespace = options.namespace.as_deref().unwrap_or("default");
+    let (workload, swap) = options.plan(objects, namespace)?;
+    if options.patch.is_some() {
+        return patch(&workload, &swap);
+    }
+    let driver = options.driver.clone().or_else(|| storage::driver_of(&workload, objects, &[]));
+    let mut report = describe(&workload, &swap, driver.as_deref());
+    match Grants::of(objects, &workload) {
+        None => report.line("Not checked: the manifests bind no role to this account."),
+        Some(grants) => {
+            let mut rights = rights::needed(&swap.settings, &workload.namespace);
+            for right in &mut rights {
+                let whole = right.clone();
+                right.verbs.retain(|verb| !grants.allow(&whole, verb));
+            }
+            list_missing(rights, &mut report);
+            for role in grants.unseen {
+                report
+                    .line(format_args!("The role {role} may grant more: its rules are not here."));
+            }
+        }
+    }
+    report.heading("In-tree objects and the journal are checked only in a cluster, without -f.");
+    Ok(report.into())
+}
+
+async fn check_cluster(options: &Options, env: &Environment) -> Result<Outcome> {
+    let config = cluster::configure(&options.cluster(env), env)?;
+    let live = Live(cluster::client(&config)?);
+    let namespace = options.namespace.as_deref().unwrap_or(&config.default_namespace);
+    if let wait @ Some(_) = options.wait_for_journal {
+        let mut report = Report::default();
+        storage::journal(&live, namespace, options.driver.as_deref(), wait, &mut report).await?;
+        return Ok(report.into());
+    }
+    let (workload, swap) = options.plan(&live.workloads(namespace).await?, namespace)?;
+    if options.patch.is_some() {
+        return patch(&workload, &swap);
+    }
+    let mut driver = options.driver.clone();
+    if driver.is_none() {
+        let drivers = live.list("/apis/storage.k8s.io/v1/csidrivers", |_| true).await?;
+        driver = storage::driver_of(&workload, &drivers, &live.leases(&workload).await?);
+    }
+    let mut report = describe(&workload, &swap, driver.as_deref());
+    let mut rights = rights::needed(&swap.settings, namespace);
+    for right in &mut rights {
+        for verb in std::mem::take(&mut right.verbs) {
+            if !live.allows(&workload, right, verb).await? {
+                right.verbs.push(verb);
+            }
+        }
+    }
+    list_missing(rights, &mut report);
+
+    report.heading("In-tree objects:");
+    let overridden = swap.settings.controller.ignore_in_tree_volumes;
+    match driver.as_deref().map(InTreePlugin::migrated_to) {
+        None => report.problem("the driver's name is not known; give it with --driver"),
+        Some(None) => report.line("None: this driver replaces no in-tree plugin."),
+        Some(Some(plugin)) => storage::in_tree(&live, plugin, overridden, &mut report).await?,
+    }
+    storage::journal(&live, namespace, driver.as_deref(), None, &mut report).await?;
+    Ok(report.into())
+}
+
+impl Options {
+    fn plan(&self, objects: &[Value], namespace: &str) -> Result<(Workload, Swap)> {
+        let workload = Workload::pick(objects, self.workload.as_deref(), namespace)?;
+        let choices = Choices {
+            image: self.patch.as_deref().unwrap_or_default(),
+            api: self.api_service.as_deref().map(|service| (service, self.api_group.as_str())),
+        };
+        let swap = Swap::plan(&workload, &choices)?;
+        Ok((workload, swap))
+    }
+
+    /// Looks where kubectl would.
+    fn cluster(&self, env: &Environment) -> ClusterSettings {
+        let mut kubeconfigs =
+            self.kubeconfig.clone().map_or_else(|| env.kubeconfigs(), |k| vec![k]);
+        if kubeconfigs.is_empty() {
+            let usual = env.get("HOME").map(|home| Path::new(home).join(".kube/config"));
+            kubeconfigs.extend(usual.filter(|path| path.exists()));
+        }
+        ClusterSettings { kubeconfigs, context: self.context.clone(), master: None }
+    }
+}
+
+fn patch(workload: &Workload, swap: &Swap) -> Result<Outcome> {
+    Ok(Outcome { text: serde_saphyr::to_string(&swap.patch(workload)?)?, passed: true })
+}
+
+/// Starts a report, up to the heading of the rights.
+fn describe(workload: &Workload, swap: &Swap, driver: Option<&str>) -> Report {
+    let mut report = Report::default();
+    let driver = driver.map(|name| format!(", for the driver {name}")).unwrap_or_default();
+    report.heading(format_args!("{workload} in {}{driver}", workload.namespace));
+    match swap.replaced.join(", ").as_str() {
+        "" => report.heading("Chandler runs with:"),
+        replaced => report.heading(format_args!("Chandler replaces {replaced}, with:")),
+    }
+    swap.container.args.iter().for_each(|arg| report.line(arg));
+    if !swap.notes.is_empty() {
+        report.heading("Notes:");
+        swap.notes.iter().for_each(|note| report.line(note));
+    }
+    report.heading(format_args!("Rights of the service account {}:", workload.service_account));
+    report
+}
+
+/// `rights` hold only the verbs that are not granted.
+fn list_missing(mut rights: Vec<Right>, report: &mut Report) {
+    rights.retain(|right| !right.verbs.is_empty());
+    if rights.is_empty() {
+        report.line("None is missing.");
+    }
+    for right in rights {
+        match right.loss {
+            None => report.problem(format_args!("it cannot {right}")),
+            Some(loss) => report.line(format_args!("It cannot {right}: {loss}.")),
+        }
+    }
+}

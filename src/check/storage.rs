@@ -1,0 +1,124 @@
+//! Looks at a driver's objects: which driver it is, its in-tree volumes, its open journal entries.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use chandler_controller::election::sanitize_name;
+use chandler_controller::in_tree::InTreePlugin;
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+
+use super::live::Live;
+use super::manifest::{self, items, text};
+use super::report::Report;
+use super::workload::Workload;
+
+/// Picks the workload's driver from the CSIDrivers, by its Leases or by its name in the pod.
+pub(super) fn driver_of(
+    workload: &Workload,
+    drivers: &[Value],
+    leases: &[String],
+) -> Option<String> {
+    let pod = workload.object["spec"]["template"].to_string();
+    let clues: [&dyn Fn(&str) -> bool; 3] = [
+        &|name| leases.iter().any(|lease| lease.ends_with(&sanitize_name(name))),
+        &|name| pod.contains(&format!("={name}\"")) || pod.contains(&format!("\"{name}\"")),
+        &|_| true,
+    ];
+    clues.into_iter().find_map(|clue| {
+        let drivers = drivers
+            .iter()
+            .filter(|object| object["kind"] == "CSIDriver" || object["kind"].is_null());
+        let mut names = drivers.map(manifest::name).filter(|name| clue(name));
+        names.next().filter(|_| names.next().is_none()).map(str::to_owned)
+    })
+}
+
+/// `overridden` says whether Chandler is told to run in spite of such PVs.
+pub(super) async fn in_tree(
+    live: &Live,
+    plugin: InTreePlugin,
+    overridden: bool,
+    report: &mut Report,
+) -> Result<()> {
+    let names = |objects: Vec<Value>| -> Vec<String> {
+        objects.iter().map(|object| manifest::name(object).to_owned()).collect()
+    };
+    let is_in_tree = |volume: &Value| !volume["spec"][source_field(plugin)].is_null();
+    let volumes = names(live.list("/api/v1/persistentvolumes", is_in_tree).await?);
+    let uses_plugin = |class: &Value| class["provisioner"] == plugin.provisioner();
+    let classes = names(live.list("/apis/storage.k8s.io/v1/storageclasses", uses_plugin).await?);
+    let count = volumes.len();
+    match count {
+        0 => report.line("No in-tree PVs."),
+        _ if overridden => {
+            report.line(format_args!("In-tree PVs that nothing will serve: {count}"))
+        }
+        _ => {
+            report.problem(format_args!("in-tree PVs, for which Chandler takes no Lease: {count}"))
+        }
+    }
+    report.list(&volumes);
+    if !classes.is_empty() {
+        report.line(format_args!("In-tree classes, whose new claims will wait: {}", classes.len()));
+        report.list(&classes);
+    }
+    Ok(())
+}
+
+fn source_field(plugin: InTreePlugin) -> &'static str {
+    match plugin {
+        InTreePlugin::AwsEbs => "awsElasticBlockStore",
+        InTreePlugin::AzureDisk => "azureDisk",
+        InTreePlugin::AzureFile => "azureFile",
+        InTreePlugin::Cinder => "cinder",
+        InTreePlugin::GcePd => "gcePersistentDisk",
+        InTreePlugin::Portworx => "portworxVolume",
+        InTreePlugin::Vsphere => "vsphereVolume",
+    }
+}
+
+/// Lists the open entries. With `wait`, those that outlast it are a problem.
+pub(super) async fn journal(
+    live: &Live,
+    namespace: &str,
+    driver: Option<&str>,
+    wait: Option<Duration>,
+    report: &mut Report,
+) -> Result<()> {
+    report.heading(format_args!("Journal in {namespace}:"));
+    let deadline = Instant::now() + wait.unwrap_or_default();
+    let open = loop {
+        let Some(journals) = live.journals(namespace).await? else {
+            report
+                .line("Its CRD is not installed, so a crash can leak a volume. See chandler crds.");
+            return Ok(());
+        };
+        let open = open_entries(&journals, driver);
+        if open.is_empty() || Instant::now() >= deadline {
+            break open;
+        }
+        sleep(Duration::from_secs(1)).await;
+    };
+    let found = format!("open entries, which only Chandler can settle: {}", open.len());
+    match wait {
+        _ if open.is_empty() => report.line("No open entries."),
+        Some(_) => report.problem(found),
+        None => report.line(format_args!("There are {found}")),
+    }
+    report.list(&open);
+    Ok(())
+}
+
+fn open_entries(journals: &[Value], driver: Option<&str>) -> Vec<String> {
+    let mut open = Vec::new();
+    for journal in journals.iter().filter(|j| driver.is_none_or(|name| j["spec"]["driver"] == name))
+    {
+        let (object, created) =
+            (manifest::name(journal), text(journal, "/metadata/creationTimestamp"));
+        let describe =
+            |entry| format!("{} in {object}, since {created}", text(entry, "/volumeName"));
+        open.extend(items(journal, "/spec/entries").iter().map(describe));
+    }
+    open
+}

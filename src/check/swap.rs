@@ -1,0 +1,204 @@
+//! Turns a workload's sidecar containers into one Chandler container.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, bail, ensure};
+use chandler_controller::config::Part;
+use serde_json::{Value, json};
+
+use super::manifest::text;
+use super::workload::{Container, Workload};
+use crate::flags::flag::{Effect, Kind};
+use crate::flags::scan::{self, Given};
+use crate::flags::{self, Environment, Note, Program, Request, Settings};
+
+/// The pod label that the Kustomize component's Service selects.
+const SERVICE_LABEL: &str = "chandler.dev/api-service";
+const API_PORT: u16 = 8443;
+
+/// What the user chooses about the new container.
+pub(super) struct Choices<'a> {
+    pub image: &'a str,
+    /// The Service and the group, if the API is to be on.
+    pub api: Option<(&'a str, &'a str)>,
+}
+
+/// Chandler's container, as it is or as it would be.
+pub(super) struct Swap {
+    pub container: Container,
+    /// The containers that it replaces; none after a swap.
+    pub replaced: Vec<String>,
+    /// What Chandler makes of its arguments.
+    pub settings: Settings,
+    pub notes: Vec<String>,
+}
+
+impl Swap {
+    pub fn plan(workload: &Workload, choices: &Choices<'_>) -> Result<Self> {
+        let mut notes = Vec::new();
+        let containers = &workload.containers;
+        let running = containers.iter().find(|(program, _)| *program == Program::Chandler);
+        let (container, replaced) = match running {
+            Some((_, container)) => (container.clone(), Vec::new()),
+            None => {
+                check_sockets(workload)?;
+                let names = containers.iter().map(|(_, old)| old.name.clone()).collect();
+                (merge(workload, choices, &mut notes)?, names)
+            }
+        };
+        let settings = settings(Program::Chandler, &container, &workload.namespace)?;
+        notes.extend(settings.notes.iter().map(|(Note::Info(n) | Note::Warning(n))| n.clone()));
+        let config = &settings.controller;
+        if config.parts.iter().any(|part| config.part(*part).rate_limit.is_some()) {
+            notes.push("--kube-api-qps is honoured; without it, bursts finish sooner".to_owned());
+        }
+        Ok(Self { container, replaced, settings, notes })
+    }
+
+    /// A strategic merge patch, for `kubectl patch` and Kustomize alike.
+    pub fn patch(&self, workload: &Workload) -> Result<Value> {
+        ensure!(!self.replaced.is_empty(), "{workload} runs Chandler already");
+        let removals = self.replaced.iter().map(|name| json!({"name": name, "$patch": "delete"}));
+        let containers: Vec<_> = [json!(self.container)].into_iter().chain(removals).collect();
+        let mut template = json!({"spec": {"containers": containers}});
+        if let Some(api) = &self.settings.api {
+            template["metadata"] = json!({"labels": {SERVICE_LABEL: api.service}});
+        }
+        let mut metadata = json!({"name": workload.name});
+        if let Some(namespace) = workload.object.pointer("/metadata/namespace") {
+            metadata["namespace"] = namespace.clone();
+        }
+        let (kind, spec) = (&workload.kind, json!({"template": template}));
+        Ok(json!({"apiVersion": "apps/v1", "kind": kind, "metadata": metadata, "spec": spec}))
+    }
+}
+
+/// Runs a container's arguments through the real parser.
+fn settings(program: Program, container: &Container, namespace: &str) -> Result<Settings> {
+    let mut variables = container.literal_variables();
+    let mut env = Environment { account_namespace: Some(namespace.into()), ..Default::default() };
+    for variable in &container.env {
+        // Only the pod will know these, so any value of the right form stands in.
+        let stand_in = match text(variable, "/valueFrom/fieldRef/fieldPath") {
+            "metadata.namespace" => namespace,
+            "status.podIP" | "status.hostIP" => "192.0.2.1",
+            "" => continue,
+            _ => "name",
+        };
+        variables.insert(text(variable, "/name").to_owned(), stand_in.to_owned());
+    }
+    let blame = || format!("container {}", container.name);
+    let given = scan::scan(program, &container.arguments(&variables)).with_context(blame)?.flags;
+    let known = given.iter().filter(|given| !given.value.contains("$("));
+    let args: Vec<_> = known.map(Given::to_string).collect();
+    env.variables = variables;
+    match flags::parse(program, &args, &env).with_context(blame)? {
+        Request::Run(settings) => Ok(*settings),
+        Request::Help | Request::Version => bail!("{} only prints and exits", blame()),
+    }
+}
+
+/// One process has one socket, though the sidecars may have mounted it at different paths.
+fn check_sockets(workload: &Workload) -> Result<()> {
+    let (mut sockets, mut parts) = (BTreeSet::new(), BTreeSet::new());
+    for (program, container) in &workload.containers {
+        let path = settings(*program, container, &workload.namespace)?.controller.csi_socket;
+        sockets.insert(container.locate(&path).unwrap_or(("", path)));
+        ensure!(parts.insert(program.parts()), "{workload} has more than one {program}");
+    }
+    ensure!(sockets.len() == 1, "the sidecars of {workload} use different sockets");
+    Ok(())
+}
+
+fn merge(workload: &Workload, choices: &Choices<'_>, notes: &mut Vec<String>) -> Result<Container> {
+    let mut new =
+        Container { name: "chandler".into(), image: choices.image.into(), ..Default::default() };
+    let mut sidecars = Vec::new();
+    for (program, old) in &workload.containers {
+        let scanned = scan::scan(*program, &old.arguments(&old.literal_variables()))?;
+        sidecars.extend(program.parts().into_iter().map(|part| (part, scanned.flags.clone())));
+        add_new(&mut new.env, &old.env, "name");
+        add_new(&mut new.volume_mounts, &old.volume_mounts, "mountPath");
+        add_ports(&mut new.ports, &old.ports);
+        let more = old.env_from.iter().filter(|source| !new.env_from.contains(source));
+        new.env_from.extend(more.cloned().collect::<Vec<_>>());
+        new.liveness_probe = new.liveness_probe.or_else(|| old.liveness_probe.clone());
+        new.resources = new.resources.or_else(|| old.resources.clone());
+        new.security_context = new.security_context.or_else(|| old.security_context.clone());
+    }
+    new.args = merge_flags(&sidecars, notes);
+    if let Some((service, group)) = choices.api {
+        new.args.extend([
+            format!("--secure-port={API_PORT}"),
+            format!("--api-service={service}"),
+            format!("--api-group={group}"),
+            "--unregister-with-namespace".to_owned(),
+        ]);
+        new.ports.push(json!({"name": "chandler-api", "containerPort": API_PORT}));
+        let ip =
+            json!({"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}});
+        add_new(&mut new.env, &[ip], "name");
+    }
+    Ok(new)
+}
+
+fn add_new(all: &mut Vec<Value>, more: &[Value], key: &str) {
+    for item in more {
+        if all.iter().all(|known| known[key] != item[key]) {
+            all.push(item.clone());
+        }
+    }
+}
+
+/// Containers may share a port's name, but the ports of one container may not.
+fn add_ports(all: &mut Vec<Value>, more: &[Value]) {
+    for mut port in more.iter().cloned() {
+        let taken = all.iter().any(|known| known["name"] == port["name"]);
+        if let Some(fields) = port.as_object_mut().filter(|_| taken) {
+            fields.remove("name");
+        }
+        add_new(all, &[port], "containerPort");
+    }
+}
+
+/// Gives a flag once where the sidecars agree, and in its per-part forms where they do not.
+fn merge_flags(sidecars: &[(Part, Vec<Given>)], notes: &mut Vec<String>) -> Vec<String> {
+    let mut args = Vec::new();
+    if sidecars.len() < Part::ALL.len() {
+        let parts: Vec<_> = sidecars.iter().map(|(part, _)| part.as_str()).collect();
+        args.push(format!("--controllers={}", parts.join(",")));
+    }
+    for (_, flag) in scan::known(Program::Chandler) {
+        let is_list = matches!(flag.kind, Kind::List(_));
+        let mut values: Vec<Given> = Vec::new();
+        for (part, flags) in sidecars {
+            let given = flags.iter().filter(|given| given.flag.name == flag.name);
+            let skipped = if is_list { 0 } else { given.clone().count().saturating_sub(1) };
+            values.extend(given.skip(skipped).map(|g| Given { part: Some(*part), ..g.clone() }));
+        }
+        let Some(first) = values.first().map(shared) else { continue };
+        let agree = values.iter().all(|given| given.value == first.value);
+        let all_give =
+            sidecars.iter().all(|(part, _)| values.iter().any(|g| g.part == Some(*part)));
+        match flag.effect {
+            Effect::None => notes.push(format!("{first} is left out. {}", flag.help)),
+            Effect::EachPart(_) if agree && all_give => args.push(first.to_string()),
+            Effect::EachPart(_) => args.extend(values.iter().map(Given::to_string)),
+            Effect::Process(_) if is_list => {
+                args.extend(values.iter().map(|given| shared(given).to_string()));
+            }
+            Effect::Process(_) => {
+                if !agree && flag.name != "csi-address" {
+                    notes.push(format!("the sidecars differ on --{}; {first} is kept", flag.name));
+                }
+                args.push(first.to_string());
+            }
+        }
+    }
+    args.dedup();
+    args
+}
+
+fn shared(given: &Given) -> Given {
+    Given { part: None, ..given.clone() }
+}

@@ -1,0 +1,75 @@
+//! Metrics and health over plain HTTP, as on the sidecars' `--http-endpoint`.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::http::header::CONTENT_TYPE;
+use axum::http::{StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use chandler_controller::Handle;
+use prometheus_client::encoding::prometheus_text;
+use prometheus_client::registry::Registry;
+
+/// Named checks, each with the reason for which it fails.
+pub type Checks = Vec<(&'static str, Result<(), String>)>;
+
+/// The routes. They run on the controller's runtime, so any answer shows that it still turns.
+pub fn router(metrics_path: String, registry: Arc<Registry>, handle: Handle) -> Router {
+    let probe = |checks: fn(&Handle) -> Checks| {
+        let handle = handle.clone();
+        get(move || async move { report(&checks(&handle)) })
+    };
+    Router::new()
+        .route("/healthz", probe(liveness))
+        .route("/healthz/leader-election", probe(liveness))
+        .route("/livez", probe(liveness))
+        .route("/readyz", probe(Handle::readiness))
+        // The path comes from the user, and a route would read `{` or `:` in it as a pattern.
+        .fallback(get(move |uri: Uri| async move {
+            match uri.path() == metrics_path {
+                true => metrics(&registry),
+                false => StatusCode::NOT_FOUND.into_response(),
+            }
+        }))
+}
+
+/// The checks whose failure a restart would cure.
+pub fn liveness(handle: &Handle) -> Checks {
+    vec![("leader-election", handle.leader_election_health())]
+}
+
+/// The registry in the classic text format, in which the sidecars' names are exact.
+pub fn metrics(registry: &Registry) -> Response {
+    let mut text = String::new();
+    match prometheus_text::encode(&mut text, registry) {
+        Ok(()) => {
+            ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response()
+        }
+        Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+    }
+}
+
+fn report(checks: &Checks) -> (StatusCode, String) {
+    if checks.iter().all(|(_, outcome)| outcome.is_ok()) {
+        return (StatusCode::OK, "ok".to_owned());
+    }
+    let lines = checks.iter().map(|(name, outcome)| match outcome {
+        Ok(()) => format!("[+]{name} ok\n"),
+        Err(reason) => format!("[-]{name} failed: {reason}\n"),
+    });
+    (StatusCode::INTERNAL_SERVER_ERROR, lines.collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_failed_check_fails_the_probe_and_is_named() {
+        assert_eq!(report(&vec![("caches", Ok(()))]), (StatusCode::OK, "ok".to_owned()));
+        let (status, body) = report(&vec![("caches", Ok(())), ("driver", Err("down".to_owned()))]);
+        assert_eq!(status, StatusCode::INTERNAL_SERVER_ERROR);
+        assert_eq!(body, "[+]caches ok\n[-]driver failed: down\n");
+    }
+}

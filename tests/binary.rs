@@ -1,0 +1,111 @@
+//! The real binary, in the cases that need no cluster.
+
+#![allow(clippy::unwrap_used, reason = "the helpers here are test code too")]
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::net::TcpListener;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Output, Stdio};
+
+use serde_json::{Value, json};
+
+fn chandler(dir: &Path) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_chandler"));
+    command.env_clear().current_dir(dir).arg("--csi-address").arg(dir.join("csi.sock"));
+    command
+}
+
+fn kubeconfig(cluster: Value) -> String {
+    let config = json!({
+        "current-context": "c",
+        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "c"}}],
+        "clusters": [{"name": "c", "cluster": cluster}],
+        "users": [{"name": "c", "user": {"token": "hunter2"}}],
+    });
+    config.to_string()
+}
+
+fn stderr(output: &Output) -> String {
+    String::from_utf8_lossy(&output.stderr).into_owned()
+}
+
+#[test]
+fn bad_input_ends_the_process_with_one_line_that_names_the_cause() {
+    let folder = tempfile::tempdir().unwrap();
+    let dir = folder.path();
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = taken.local_addr().unwrap();
+    let server = format!("https://{address}");
+    let files = [
+        ("good", kubeconfig(json!({"server": server, "insecure-skip-tls-verify": true}))),
+        ("no-ca", kubeconfig(json!({"server": server, "certificate-authority": "ca.crt"}))),
+        ("no-scheme", kubeconfig(json!({"server": address}))),
+        ("broken", "users:\n- name: c\n  user: {token: [hunter2}\n".to_owned()),
+        ("empty", String::new()),
+    ];
+    for (name, text) in files {
+        fs::write(dir.join(name), text).unwrap();
+    }
+    let api = "--kubeconfig=good --secure-port=1 --bind-address=127.0.0.1";
+    let cases = [
+        ("--timout=1s".to_owned(), 2, "did you mean --timeout?"),
+        (String::new(), 1, "set --kubeconfig"),
+        ("--kubeconfig=absent".to_owned(), 1, "kubeconfig absent: No such file"),
+        ("--kubeconfig=broken".to_owned(), 1, "kubeconfig broken: line 3"),
+        ("--kubeconfig=empty".to_owned(), 1, "no current-context"),
+        ("--kubeconfig=no-ca".to_owned(), 1, "ca.crt"),
+        ("--kubeconfig=no-scheme".to_owned(), 1, "must start with https://"),
+        (format!("--csi-address={}/good", dir.display()), 1, "is not a socket"),
+        (format!("--kubeconfig=good --http-endpoint={address}"), 1, "for --http-endpoint"),
+        (format!("{api} --tls-cert-file=gone.crt --tls-private-key-file=good"), 1, "gone.crt"),
+        (format!("{api} --tls-cert-file=empty --tls-private-key-file=empty"), 1, "empty"),
+    ];
+    for (args, status, cause) in cases {
+        let output = chandler(dir).args(args.split_whitespace()).output().unwrap();
+        let said = stderr(&output);
+        assert_eq!(
+            (output.status.code(), said.lines().count()),
+            (Some(status), 1),
+            "{args}: {said}"
+        );
+        assert!(said.contains(cause) && !said.contains("hunter2"), "{args}: {said}");
+    }
+}
+
+#[test]
+fn a_fatal_error_is_json_too_when_the_log_is() {
+    let output = chandler(Path::new("/")).arg("--logging-format=json").output().unwrap();
+    let line: Value = serde_json::from_str(&stderr(&output)).unwrap();
+    assert_eq!(line["level"], "error");
+}
+
+#[test]
+fn the_binary_goes_by_the_name_that_it_was_started_under() {
+    let output = chandler(Path::new("/")).arg0("/csi-resizer").arg("-version").output().unwrap();
+    let expected = concat!("csi-resizer ", env!("CARGO_PKG_VERSION"), "\n");
+    assert_eq!(String::from_utf8_lossy(&output.stdout), expected);
+}
+
+#[test]
+fn requests_go_through_the_proxy_whatever_no_proxy_has_besides() {
+    let folder = tempfile::tempdir().unwrap();
+    let proxy = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = proxy.local_addr().unwrap();
+    // Loopback is never proxied. This address is not loopback, yet it is this same listener.
+    let server = format!("0.0.0.0:{}", address.port());
+    let cluster = json!({"server": format!("https://{server}"), "insecure-skip-tls-verify": true});
+    fs::write(folder.path().join("config"), kubeconfig(cluster)).unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_chandler"));
+    command.env_clear().env("KUBECONFIG", folder.path().join("config"));
+    command.env("HTTPS_PROXY", address.to_string()).env("NO_PROXY", "a.test,,10.0.0.0/8,");
+    let child = command.arg("check").stderr(Stdio::piped()).spawn().unwrap();
+    let (sender, first_line) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        sender.send(BufReader::new(proxy.accept().unwrap().0).lines().next())
+    });
+    let said = stderr(&child.wait_with_output().unwrap());
+    let request = first_line.recv_timeout(std::time::Duration::from_mins(1)).expect(&said);
+    assert_eq!(request.unwrap().unwrap(), format!("CONNECT {server} HTTP/1.1"));
+}
