@@ -3,9 +3,10 @@
 CARGO ?= cargo
 # Tests mostly wait, so more of them run at once than there are cores.
 TEST_THREADS ?= 4
-BED = $(or $(CARGO_TARGET_DIR),target)/debug/bed
+TARGET = $(or $(CARGO_TARGET_DIR),target)
+BED = $(TARGET)/debug/bed
 
-.PHONY: build lint test demo hostpath differential
+.PHONY: build lint test demo hostpath differential generate image test-node
 
 build:
 	$(CARGO) build --locked --workspace
@@ -28,3 +29,22 @@ hostpath: build
 # PROGRAMS is a folder that holds csi-provisioner, csi-attacher and csi-resizer.
 differential: build
 	@$(BED) differential "$(PROGRAMS)" $(ONLY)
+
+# Rewrites the files that come from the code: the CRDs and docs/flags.md.
+generate:
+	CHANDLER_GENERATE=1 $(CARGO) test --locked --workspace --test generated
+
+STATIC = RUSTC_WORKSPACE_WRAPPER="$(CURDIR)/deploy/static-rustc" $(CARGO) build --locked --workspace
+IMAGE ?= localhost/chandler
+PROFILE ?= release
+BUILT = $(TARGET)/$(PROFILE:dev=debug)
+
+# Writes four image archives. TAG defaults to the version.
+image:
+	$(STATIC) --profile $(PROFILE) --bin chandler --bin chandler-image
+	@$(BUILT)/chandler-image --binary $(BUILT)/chandler --repository $(IMAGE) $(TAG:%=--tag %) --output $(TARGET)/images
+
+# Needs root, which SUDO can give to the run alone. PROGRAMS may hold the Go sidecars.
+test-node:
+	$(STATIC) --bins
+	@$(SUDO) $(BED) node $(ONLY:%=--only %) $(PROGRAMS:%=--programs %)

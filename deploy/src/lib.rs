@@ -1,1 +1,9 @@
-//! Builds Chandler's images and checks its manifests.
+//! Writes container images as archives, with no daemon and no registry.
+//!
+//! An archive is an OCI image layout with Docker's `manifest.json` beside it, so containerd,
+//! Docker, Podman and skopeo all load it. It holds no times: one binary always gives the same bytes.
+
+mod elf;
+mod image;
+
+pub use image::{Layer, chandler_images};

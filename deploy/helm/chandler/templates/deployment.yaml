@@ -1,0 +1,135 @@
+{{- $api := .Values.api }}
+{{- $tlsFiles := and $api.enabled (ne $api.tls.mode "managed") }}
+{{- $socketMount := dict "name" "socket" "mountPath" (dir .Values.driver.socket) -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "chandler.metadata" (list . "") | nindent 2 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  strategy:
+    # On the host's network a second pod cannot share a node's ports with the first.
+    rollingUpdate:
+      maxSurge: {{ ternary 0 1 .Values.hostNetwork }}
+      maxUnavailable: {{ ternary 1 0 .Values.hostNetwork }}
+  selector:
+    matchLabels:
+      {{- include "chandler.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{ merge (include "chandler.labels" . | fromYaml) .Values.podLabels | toJson }}
+      annotations: {{ merge (dict) .Values.podAnnotations (dict "kubectl.kubernetes.io/default-container" "chandler") | toJson }}
+    spec:
+      {{- include "chandler.pod" . | nindent 6 }}
+      priorityClassName: {{ .Values.priorityClassName | quote }}
+      terminationGracePeriodSeconds: {{ .Values.terminationGracePeriodSeconds }}
+      topologySpreadConstraints: {{ toJson .Values.topologySpreadConstraints }}
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
+      affinity:
+        {{- if .Values.affinity }}
+        {{- toYaml .Values.affinity | nindent 8 }}
+        {{- else }}
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    {{- include "chandler.selector" . | nindent 20 }}
+        {{- end }}
+      containers:
+        # Chandler starts first: the Service lists a pod as soon as it has an address.
+        - {{ include "chandler.container" . | indent 10 | trim }}
+          args:
+            - {{ print "--csi-address=" .Values.driver.socket | quote }}
+            - --leader-election
+            - --http-endpoint=:{{ .Values.metrics.port }}
+            - --logging-format={{ .Values.log.format }}
+            - --v={{ .Values.log.level }}
+            {{- if .Values.capacity.enabled }}
+            - --enable-capacity
+            - --capacity-ownerref-level=2
+            {{- end }}
+            {{- if $api.enabled }}
+            - --secure-port={{ $api.port }}
+            - --api-group={{ $api.group }}
+            - --api-service={{ include "chandler.name" . }}
+            - --unregister-with-namespace
+            {{- end }}
+            {{- if $tlsFiles }}
+            - --tls-cert-file=/tls/tls.crt
+            - --tls-private-key-file=/tls/tls.key
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            {{- range $name, $field := dict "POD_NAME" "metadata.name" "POD_NAMESPACE" "metadata.namespace" "POD_IP" "status.podIP" }}
+            - name: {{ $name }}
+              valueFrom:
+                fieldRef:
+                  fieldPath: {{ $field }}
+            {{- end }}
+            {{- range .Values.extraEnv }}
+            - {{ toJson . }}
+            {{- end }}
+          ports:
+            - name: metrics
+              containerPort: {{ .Values.metrics.port }}
+            {{- if $api.enabled }}
+            - name: api
+              containerPort: {{ $api.port }}
+            {{- end }}
+          livenessProbe:
+            httpGet:
+              path: /livez
+              port: metrics
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: {{ ternary "api" "metrics" $api.enabled }}
+              scheme: {{ ternary "HTTPS" "HTTP" $api.enabled }}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          volumeMounts:
+            - {{ toJson $socketMount }}
+            {{- if $tlsFiles }}
+            - name: tls
+              mountPath: /tls
+              readOnly: true
+            {{- end }}
+        {{- range prepend .Values.extraContainers .Values.driver.container }}
+        {{- $mounts := append (.volumeMounts | default list) $socketMount }}
+        - {{ merge (dict "volumeMounts" $mounts) . (dict "name" "driver") | toYaml | indent 10 | trim }}
+        {{- end }}
+      volumes:
+        - name: socket
+          emptyDir: {}
+        {{- if $tlsFiles }}
+        - name: tls
+          secret:
+            secretName: {{ include "chandler.tlsSecret" . | quote }}
+        {{- end }}
+        {{- range .Values.extraVolumes }}
+        - {{ toJson . }}
+        {{- end }}
+{{- if gt (int .Values.replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "chandler.metadata" (list . "") | nindent 2 }}
+spec:
+  minAvailable: 1
+  # A driver that crashes in every replica must not hold up the drain of a node.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "chandler.selector" . | nindent 6 }}
+{{- end }}

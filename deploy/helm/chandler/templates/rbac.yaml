@@ -1,0 +1,116 @@
+{{- $api := .Values.api }}
+{{- $managed := and $api.enabled (eq $api.tls.mode "managed") -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "chandler.metadata" (list . "") | nindent 2 }}
+  annotations: {{ toJson .Values.serviceAccount.annotations }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "chandler.clusterMetadata" (list . "") | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get, list, watch, update]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [nodes, pods]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses, csinodes, csidrivers, volumeattributesclasses]
+    verbs: [get, list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments/status]
+    verbs: [patch]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshots]
+    verbs: [get, list, watch, update]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotcontents]
+    verbs: [get, list, watch]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [referencegrants]
+    verbs: [get, list, watch]
+  {{- if .Values.rbac.secrets }}
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
+  {{- end }}
+  {{- if $api.enabled }}
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+  # By name rather than by a binding in kube-system, which some clusters do not allow.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [extension-apiserver-authentication]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [{{ .Release.Namespace | quote }}]
+    verbs: [list, watch]
+  - apiGroups: [apiregistration.k8s.io]
+    resources: [apiservices]
+    resourceNames: [v1alpha1.{{ $api.group }}]
+    verbs: [get, delete{{ if $managed }}, patch{{ end }}]
+  {{- end }}
+  {{- range .Values.rbac.extraRules }}
+  - {{ toJson . }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "chandler.metadata" (list . "") | nindent 2 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch, create, update]
+  - apiGroups: [chandler.dev]
+    resources: [provisionjournals]
+    verbs: [get, list, watch, create, update, patch, delete]
+  {{- if .Values.capacity.enabled }}
+  - apiGroups: [storage.k8s.io]
+    resources: [csistoragecapacities]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [apps]
+    resources: [replicasets]
+    verbs: [get]
+  {{- end }}
+  {{- if $managed }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ include "chandler.tlsSecret" . }}]
+    verbs: [get, update]
+  {{- end }}
+{{- range $kind, $metadata := dict "ClusterRole" "chandler.clusterMetadata" "Role" "chandler.metadata" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  {{- include $metadata (list $ "") | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $kind }}
+  name: {{ (include $metadata (list $ "") | fromYaml).name | quote }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "chandler.name" $ | quote }}
+    namespace: {{ $.Release.Namespace | quote }}
+{{- end }}

@@ -1,0 +1,78 @@
+# Only what the sidecars' own roles may lack.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: chandler:GROUP
+  labels: {app.kubernetes.io/name: chandler, app.kubernetes.io/component: controller}
+rules:
+  - apiGroups: [apiregistration.k8s.io]
+    resources: [apiservices]
+    resourceNames: [v1alpha1.GROUP]
+    verbs: [get, patch, delete]
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [NAMESPACE]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [extension-apiserver-authentication]
+    verbs: [get, list, watch]
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [csidrivers, volumeattributesclasses]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: chandler:GROUP
+  namespace: NAMESPACE
+  labels: {app.kubernetes.io/name: chandler, app.kubernetes.io/component: controller}
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [SERVICE-tls]
+    verbs: [get, update]
+  - apiGroups: [chandler.dev]
+    resources: [provisionjournals]
+    verbs: [get, list, watch, create, update, patch, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: chandler:GROUP
+  labels: {app.kubernetes.io/name: chandler, app.kubernetes.io/component: binding}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "chandler:GROUP"}
+subjects:
+  - {kind: ServiceAccount, name: ACCOUNT, namespace: NAMESPACE}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: chandler:GROUP
+  namespace: NAMESPACE
+  labels: {app.kubernetes.io/name: chandler, app.kubernetes.io/component: binding}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "chandler:GROUP"}
+subjects:
+  - {kind: ServiceAccount, name: ACCOUNT, namespace: NAMESPACE}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: chandler:GROUP:view
+  labels:
+    app.kubernetes.io/name: chandler
+    app.kubernetes.io/component: view
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [GROUP]
+    resources: [csistoragecapacities, provisions, topologysegments, volumeoperations, workqueues]
+    verbs: [get, list, watch]

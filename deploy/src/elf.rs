@@ -1,0 +1,53 @@
+//! Reads the little that an image needs to know about a program.
+
+use anyhow::{Context, Result, bail, ensure};
+
+const MAGIC_64_BIT_LITTLE_ENDIAN: &[u8] = b"\x7fELF\x02\x01";
+const PT_INTERP: usize = 3;
+
+/// The architecture, by its OCI name, of a program that can run with no other file beside it.
+pub(crate) fn static_architecture(program: &[u8]) -> Result<&'static str> {
+    ensure!(program.starts_with(MAGIC_64_BIT_LITTLE_ENDIAN), "it is not a 64-bit Linux program");
+    let field = |at: usize, size: usize| {
+        let bytes =
+            program.get(at..).and_then(|rest| rest.get(..size)).context("it is cut short")?;
+        anyhow::Ok(bytes.iter().rev().fold(0, |value, byte| value << 8 | usize::from(*byte)))
+    };
+    let (headers, size, count) = (field(32, 8)?, field(54, 2)?, field(56, 2)?);
+    for index in 0..count {
+        let kind = field(headers.saturating_add(index * size), 4)?;
+        ensure!(kind != PT_INTERP, "it is linked dynamically; build it with `make image`");
+    }
+    Ok(match field(18, 2)? {
+        21 => "ppc64le",
+        62 => "amd64",
+        183 => "arm64",
+        243 => "riscv64",
+        other => bail!("its machine type {other} is not known"),
+    })
+}
+
+/// The headers of an x86-64 program with one segment of this type.
+#[cfg(test)]
+pub(crate) fn sample(segment: u8) -> Vec<u8> {
+    let mut program = MAGIC_64_BIT_LITTLE_ENDIAN.to_vec();
+    program.resize(120, 0);
+    for (at, value) in [(18, 62), (32, 64), (54, 56), (56, 1), (64, segment)] {
+        program[at] = value;
+    }
+    program
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_whole_static_program_passes() {
+        let cause = |program: &[u8]| static_architecture(program).unwrap_err().to_string();
+        assert_eq!(static_architecture(&sample(1)).unwrap(), "amd64");
+        assert!(cause(&sample(3)).contains("dynamically"));
+        assert!(cause(&sample(1)[..66]).contains("cut short"));
+        assert!(cause(b"#!/bin/sh").contains("not a 64-bit"));
+    }
+}
