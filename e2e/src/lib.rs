@@ -5,6 +5,7 @@
 
 pub mod bed;
 pub mod cluster;
+pub mod deploy;
 pub mod driver;
 pub mod keeper;
 pub mod kind;

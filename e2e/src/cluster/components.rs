@@ -61,7 +61,8 @@ impl Components {
         pki: &Pki,
         options: &ClusterOptions,
     ) -> Result<Process> {
-        let names = ["127.0.0.1", "localhost", "kubernetes.default.svc"];
+        let mut names = vec!["127.0.0.1", "localhost", "kubernetes.default.svc"];
+        names.extend(options.service_ip);
         pki.serving.issue_server(&names)?.write(&self.dir, "serving")?;
         pki.front_proxy.issue_client(FRONT_PROXY_NAME, &[])?.write(&self.dir, "front-proxy")?;
         let signer = rcgen::KeyPair::generate()?;
@@ -92,10 +93,13 @@ impl Components {
             "--requestheader-extra-headers-prefix=X-Remote-Extra-",
             "--proxy-client-cert-file=front-proxy.crt",
             "--proxy-client-key-file=front-proxy.key",
-            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            "--disable-admission-plugins=TaintNodesByCondition",
             // Without it, the namespace of a claim's source is dropped.
             "--feature-gates=CrossNamespaceVolumeDataSource=true",
         ]);
+        if options.service_ip.is_none() {
+            command.arg("--disable-admission-plugins=ServiceAccount");
+        }
         if options.audit {
             command.args(audit::configure(&self.dir)?);
         }

@@ -34,6 +34,8 @@ pub struct ClusterOptions {
     pub journal: bool,
     /// Whether the snapshot and ReferenceGrant CRDs are installed.
     pub snapshots: bool,
+    /// Set where pods really run: the address at which they reach kube-apiserver, with their tokens.
+    pub service_ip: Option<&'static str>,
     /// A merge patch for the scheduler's configuration.
     pub scheduler: Value,
     /// More flags for kube-apiserver. A later flag beats an earlier one.
@@ -48,6 +50,7 @@ impl Default for ClusterOptions {
             audit: true,
             journal: true,
             snapshots: true,
+            service_ip: None,
             scheduler: json!({}),
             api_server_args: Vec::new(),
             controller_manager_args: Vec::new(),

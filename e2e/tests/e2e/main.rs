@@ -1,4 +1,5 @@
 //! The end-to-end tests. They are one binary so that they link once and share one control plane.
 
 mod api;
+mod install;
 mod test_bed;

@@ -3,6 +3,7 @@
 mod demo;
 mod differential;
 mod hostpath;
+mod node;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -20,6 +21,8 @@ enum Command {
         /// A folder that holds hostpathplugin.
         programs: String,
     },
+    /// Installs the images under a real kubelet and containerd. Needs root.
+    Node(node::Options),
     /// Gives the same objects to the Go sidecars and to Chandler, and compares what they do.
     Differential {
         /// A folder that holds csi-provisioner, csi-attacher and csi-resizer.
@@ -35,6 +38,7 @@ async fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Demo => demo::run().await,
         Command::Hostpath { programs } => hostpath::run(programs.as_ref()).await,
+        Command::Node(options) => node::run(options).await,
         Command::Differential { programs, only } => {
             differential::run(programs.as_ref(), &only).await
         }
