@@ -1,5 +1,8 @@
 //! Keeps the provisioner's finalizer on PVs, and deletes a volume when its policy says so.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 

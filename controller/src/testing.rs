@@ -1,11 +1,25 @@
 //! Builds a [`State`] from JSON, so that decisions can be tested with no cluster.
 
-use crate::cluster::Resource;
-use crate::config::Config;
+use std::sync::Arc;
+
+use chandler_crds::{Phase, Reason};
+use prometheus_client::registry::Registry;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::cache::{Cached, Class, CsiNode, Node, Record};
+use crate::cluster::{Event, ObjectId, ObjectKey, Resource};
+use crate::config::{Config, Part};
 use crate::driver::Capabilities;
+use crate::engine::{Halt, Lead, Plan, State, View};
+use crate::events::Events;
+use crate::metrics::Metrics;
+use crate::queue::{Item, Key};
 use crate::settings::Settings;
 
 pub const DRIVER: &str = "test.csi.chandler.dev";
+pub const ATTACHER_FINALIZER: &str = "external-attacher/test-csi-chandler-dev";
+pub const GIB: i64 = 1 << 30;
 
 /// The default settings for a driver that can do everything, after `change`.
 pub fn settings(change: impl FnOnce(&mut Config, &mut Capabilities)) -> Settings {
@@ -23,4 +37,149 @@ pub fn settings(change: impl FnOnce(&mut Config, &mut Capabilities)) -> Settings
     };
     change(&mut config, &mut capabilities);
     Settings::new(config, DRIVER.into(), capabilities, Some(Resource::ATTRIBUTES_CLASSES), None)
+}
+
+/// A leader's state, fed as its watches would feed it.
+pub struct Fixture {
+    pub state: State,
+    version: u64,
+}
+
+impl Fixture {
+    /// Has class `fast`, and the nodes `node-a` to `node-c` in the zones `a` to `c`.
+    pub fn new(change: impl FnOnce(&mut Config, &mut Capabilities)) -> Self {
+        let metrics = Metrics::register(&mut Registry::default());
+        let mut fixture = Self {
+            state: State::new(Arc::new(settings(change)), None, Events::default(), metrics),
+            version: 0,
+        };
+        for part in Part::ALL {
+            fixture.state.begin_term(part, Lead { epoch: 1, may_undo: true });
+        }
+        fixture.put::<Class>(class(json!({})));
+        for zone in ["a", "b", "c"] {
+            fixture.add_node(zone);
+        }
+        fixture
+    }
+
+    pub fn add_node(&mut self, zone: &str) {
+        let name = format!("node-{zone}");
+        let driver =
+            json!({ "name": DRIVER, "nodeID": format!("id-{zone}"), "topologyKeys": ["zone"] });
+        self.put::<Node>(json!({ "metadata": { "name": name, "labels": { "zone": zone } } }));
+        self.put::<CsiNode>(
+            json!({ "metadata": { "name": name }, "spec": { "drivers": [driver] } }),
+        );
+    }
+
+    pub fn put<R: Cached>(&mut self, object: Value) -> &mut Self {
+        let wire = self.wire::<R>(object);
+        self.state.ingest::<R>(Event::Put(wire));
+        self
+    }
+
+    pub fn delete<R: Cached>(&mut self, object: Value) -> &mut Self {
+        let wire = self.wire::<R>(object);
+        self.state.ingest::<R>(Event::Deleted(wire));
+        self
+    }
+
+    pub fn record<R: Record>(&mut self, object: Value) -> R {
+        R::fold(self.wire::<R>(object), &self.state.settings)
+    }
+
+    pub fn wire<R: Record>(&mut self, mut object: Value) -> R::Wire {
+        self.version += 1;
+        object["metadata"]["resourceVersion"] = self.version.to_string().into();
+        R::Wire::deserialize(object).unwrap()
+    }
+
+    pub fn view(&self) -> View<'_> {
+        View::new(&self.state)
+    }
+
+    /// Where the queue has the operation.
+    pub fn standing(&self, key: &Key) -> Option<(Phase, Reason)> {
+        self.state.queue.get(key).map(|item: &Item| (item.phase(), item.reason().0))
+    }
+}
+
+impl Default for Fixture {
+    fn default() -> Self {
+        Self::new(|_, _| {})
+    }
+}
+
+/// A plan in a few words: `idle`, `Reason: message`, or what `step` says.
+pub fn summary<S>(plan: Plan<S>, step: impl FnOnce(S) -> String) -> String {
+    match plan {
+        Ok(work) => step(work.step),
+        Err(Halt::Idle) => "idle".to_owned(),
+        Err(Halt::Wait { problem, .. }) => format!("{}: {}", problem.reason, problem.message),
+    }
+}
+
+#[track_caller]
+pub fn assert_starts(summary: &str, expected: &str) {
+    assert!(summary.starts_with(expected), "{summary:?} does not start with {expected:?}");
+}
+
+pub fn merged(mut base: Value, change: Value) -> Value {
+    json_patch::merge(&mut base, &change);
+    base
+}
+
+pub fn claim_id() -> ObjectId {
+    ObjectId { key: ObjectKey::new("ns", "data-web-0"), uid: "1".into() }
+}
+
+pub fn class(change: Value) -> Value {
+    merged(json!({ "metadata": { "name": "fast" }, "provisioner": DRIVER }), change)
+}
+
+/// The claim of [`claim_id`], unbound and handed to the driver.
+pub fn claim(change: Value) -> Value {
+    let annotations = json!({ "volume.kubernetes.io/storage-provisioner": DRIVER });
+    let claim = json!({
+        "metadata": merged(json!(claim_id()), json!({ "annotations": annotations })),
+        "spec": { "storageClassName": "fast", "accessModes": ["ReadWriteOnce"], "resources": { "requests": { "storage": "1Gi" } } },
+    });
+    merged(claim, change)
+}
+
+pub fn bound_claim(change: Value) -> Value {
+    merged(
+        claim(
+            json!({ "spec": { "volumeName": "pvc-1" }, "status": { "phase": "Bound", "capacity": { "storage": "1Gi" } } }),
+        ),
+        change,
+    )
+}
+
+/// The PV of [`bound_claim`].
+pub fn volume(change: Value) -> Value {
+    let volume = json!({
+        "metadata": { "name": "pvc-1", "uid": "2", "finalizers": [crate::names::VOLUME_FINALIZER] },
+        "spec": {
+            "capacity": { "storage": "1Gi" },
+            "accessModes": ["ReadWriteOnce"],
+            "claimRef": claim_id(),
+            "storageClassName": "fast",
+            "persistentVolumeReclaimPolicy": "Delete",
+            "csi": { "driver": DRIVER, "volumeHandle": "vol-1" },
+        },
+        "status": { "phase": "Bound" },
+    });
+    merged(volume, change)
+}
+
+/// The attachment `va`, of [`volume`] to `node-a`.
+pub fn attachment(change: Value) -> Value {
+    let spec = json!({ "attacher": DRIVER, "nodeName": "node-a", "source": { "persistentVolumeName": "pvc-1" } });
+    merged(json!({ "metadata": { "name": "va", "uid": "3" }, "spec": spec }), change)
+}
+
+pub fn terminating(object: Value) -> Value {
+    merged(object, json!({ "metadata": { "deletionTimestamp": "2026-01-01T00:00:00Z" } }))
 }

@@ -6,6 +6,8 @@
 mod act;
 mod plan;
 mod reconcile;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

@@ -14,6 +14,8 @@ mod pod;
 mod snapshot;
 mod source;
 mod table;
+#[cfg(test)]
+mod tests;
 mod volume;
 mod witness;
 

@@ -15,6 +15,8 @@ mod release;
 mod request;
 mod secrets;
 mod source;
+#[cfg(test)]
+mod tests;
 mod volume;
 
 use std::sync::Arc;

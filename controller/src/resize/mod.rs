@@ -7,6 +7,8 @@ mod expand;
 mod in_use;
 mod modify;
 mod status;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -1,0 +1,60 @@
+use futures::FutureExt;
+use serde_json::json;
+
+use super::*;
+use crate::cluster::Event;
+use crate::testing::*;
+
+#[test]
+fn a_relist_yields_the_deletions_that_were_missed_and_keeps_the_indexes_right() {
+    let named = |name: &str| attachment(json!({ "metadata": { "name": name } }));
+    let mut fixture = Fixture::default();
+    fixture.put::<Attachment>(named("kept")).put::<Attachment>(named("missed"));
+    fixture.state.ingest::<Attachment>(Event::Listing);
+    fixture.put::<Attachment>(named("kept")).put::<Attachment>(named("new"));
+    let indexed = |fixture: &Fixture| {
+        fixture
+            .view()
+            .attachments(&"pvc-1".into())
+            .map(|found| found.meta.name().to_string())
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(indexed(&fixture), ["kept", "missed", "new"]);
+    fixture.state.ingest::<Attachment>(Event::Listed);
+    assert_eq!(indexed(&fixture), ["kept", "new"]);
+}
+
+#[test]
+fn a_writer_is_woken_by_its_version_or_by_the_deletion() {
+    let (mut fixture, key) = (Fixture::default(), claim_id().key);
+    fixture.put::<Claim>(claim(json!({}))).state.ingest::<Claim>(Event::Following);
+    let claims = &mut fixture.state.cache.claims;
+    let version = claims.get(&key).unwrap().meta.version;
+    assert!(claims.when_seen(&key, version).is_none());
+    let (mut next, mut later) = (
+        claims.when_seen(&key, version + 1).unwrap(),
+        claims.when_seen(&key, version + 9).unwrap(),
+    );
+    fixture.put::<Claim>(claim(json!({})));
+    assert!((&mut next).now_or_never().is_some() && (&mut later).now_or_never().is_none());
+    fixture.delete::<Claim>(claim(json!({})));
+    assert!(later.now_or_never().is_some());
+}
+
+#[test]
+fn a_pod_is_indexed_by_each_of_its_claims_once_and_a_pod_with_none_is_not_kept() {
+    let claimed = json!({ "persistentVolumeClaim": { "claimName": "data" } });
+    let pod = |name: &str, volumes| json!({ "metadata": { "namespace": "ns", "name": name }, "spec": { "volumes": volumes } });
+    let mut fixture = Fixture::default();
+    fixture
+        .put::<Pod>(pod("web", json!([claimed, claimed, { "name": "scratch", "ephemeral": {} }])))
+        .put::<Pod>(pod("other", json!([{ "emptyDir": {} }])));
+    let claims: Vec<_> = fixture
+        .state
+        .cache
+        .pods
+        .iter()
+        .map(|pod| pod.claims().map(|claim| claim.to_string()).collect::<Vec<_>>())
+        .collect();
+    assert_eq!(claims, [["ns/data", "ns/web-scratch"]]);
+}
