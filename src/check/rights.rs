@@ -110,7 +110,7 @@ fn of_provisioner(config: &Config, namespace: &str) -> Vec<Right> {
         right("create delete", "persistentvolumes", ""),
         right("get list watch update", "persistentvolumeclaims", ""),
         right("list watch", "storageclasses", STORAGE),
-        right("get list create update delete", "provisionjournals", "chandler.dev")
+        right("list watch create patch delete", "provisionjournals", "chandler.dev")
             .within(namespace)
             .or_lose("a crash can leak a volume, as with the Go provisioner"),
         right("list watch", "nodes", "").or_lose(topology),

@@ -30,8 +30,6 @@ pub const K9S: Tool = Tool { program: "k9s", package: "k9s" };
 pub const HELM: Tool = Tool { program: "helm", package: "kubernetes-helm" };
 /// Kustomize.
 pub const KUSTOMIZE: Tool = Tool { program: "kustomize", package: "kustomize" };
-/// Prometheus's rule checker.
-pub const PROMTOOL: Tool = Tool { program: "promtool", package: "prometheus" };
 
 /// The path of `tool`: from `PATH`, else from conda-forge.
 pub fn program(tool: &Tool) -> Result<PathBuf> {
@@ -55,6 +53,22 @@ pub fn python_with_client() -> Result<PathBuf> {
         }
     })?;
     Ok(bin.join("python"))
+}
+
+/// Prometheus's rule checker: from `PATH`, else out of the system's package, since conda-forge has
+/// none. Unpacking it needs no root and starts no server.
+pub fn promtool() -> Result<PathBuf> {
+    const UNPACK: &str = "{ apt-get download promtool || apt-get download prometheus; } \
+        && dpkg-deb --extract ./*.deb . && mv usr/bin bin";
+    if let Some(path) = on_path("promtool") {
+        return Ok(path);
+    }
+    let bin = cached("promtool", |prefix| {
+        ensure!(on_path("apt-get").is_some(), "promtool is not on PATH, and nor is apt-get");
+        fs::create_dir(prefix)?;
+        run_aloud(keeper::command("sh")?.current_dir(prefix).args(["-c", UNPACK]))
+    })?;
+    Ok(bin.join("promtool"))
 }
 
 /// The folder that has etcd, the control plane's programs and kubectl.

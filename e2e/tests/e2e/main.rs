@@ -2,4 +2,5 @@
 
 mod api;
 mod install;
+mod monitoring;
 mod test_bed;

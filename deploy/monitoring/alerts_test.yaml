@@ -1,0 +1,157 @@
+# promtool test rules alerts_test.yaml
+# Each alert is looked at twice: while it must stay quiet, and once it must fire.
+rule_files: [alerts.yaml]
+tests:
+  - name: one replica may go, but not both
+    interval: 1m
+    input_series:
+      - series: 'chandler_build_info{namespace="storage",job="disk",instance="a"}'
+        values: 1+0x5 stale
+      - series: 'chandler_build_info{namespace="storage",job="disk",instance="b"}'
+        values: 1+0x20 stale
+    alert_rule_test:
+      - {alertname: ChandlerDown, eval_time: 20m}
+      - alertname: ChandlerDown
+        eval_time: 27m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: storage, job: disk}
+            exp_annotations:
+              summary: No replica of disk answers.
+
+  - name: a standby is no cause, nor is another program's election
+    interval: 1m
+    input_series:
+      - series: 'chandler_build_info{namespace="storage",job="disk",instance="a"}'
+        values: 1+0x30
+      - series: 'chandler_build_info{namespace="storage",job="disk",instance="b"}'
+        values: 1+0x30
+      - series: 'leader_election_master_status{namespace="storage",job="disk",instance="a",name="disk"}'
+        values: 1+0x20 0+0x10
+      - series: 'leader_election_master_status{namespace="storage",job="disk",instance="b",name="disk"}'
+        values: 0+0x30
+      - series: 'leader_election_master_status{namespace="storage",job="disk",instance="c",name="snapshots"}'
+        values: 0+0x30
+    alert_rule_test:
+      - {alertname: ChandlerNoLeader, eval_time: 20m}
+      - alertname: ChandlerNoLeader
+        eval_time: 27m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: storage, job: disk, name: disk}
+            exp_annotations:
+              summary: No replica holds the Lease disk.
+
+  - name: only our own APIService counts
+    interval: 1m
+    input_series:
+      - series: 'aggregator_unavailable_apiservice{name="v1alpha1.live.chandler.dev"}'
+        values: 0+0x10 1+0x10
+      - series: 'aggregator_unavailable_apiservice{name="v1beta1.metrics.k8s.io"}'
+        values: 1+0x20
+    alert_rule_test:
+      - {alertname: ChandlerAPIServiceUnavailable, eval_time: 10m}
+      - alertname: ChandlerAPIServiceUnavailable
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {severity: critical, name: v1alpha1.live.chandler.dev}
+            exp_annotations:
+              summary: v1alpha1.live.chandler.dev is unavailable, so no namespace can finish deleting.
+
+  - name: a driver's restart is no cause
+    interval: 1m
+    input_series:
+      - series: 'chandler_driver_connected{namespace="storage",job="disk",instance="a"}'
+        values: 1 0 0 1+0x7 0+0x10
+    alert_rule_test:
+      - {alertname: ChandlerDriverDisconnected, eval_time: 10m}
+      - alertname: ChandlerDriverDisconnected
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: storage, job: disk, instance: a}
+            exp_annotations:
+              summary: The driver beside a does not answer.
+
+  - name: one failure is no cause, and a retry hides no lasting one
+    interval: 1m
+    input_series:
+      - series: 'chandler_operations{namespace="storage",job="disk",instance="a",queue="delete",phase="Backoff"}'
+        values: 1 0+0x29 1+0x9 0 1+0x19
+      - series: 'chandler_operations{namespace="storage",job="disk",instance="a",queue="provision",phase="WaitingForConsumer"}'
+        values: 5+0x60
+    alert_rule_test:
+      - {alertname: ChandlerOperationsFailing, eval_time: 25m}
+      - alertname: ChandlerOperationsFailing
+        eval_time: 55m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: storage, job: disk, queue: delete}
+            exp_annotations:
+              summary: Operations in the delete queue keep failing.
+
+  - name: a wait counts from five minutes on
+    interval: 1m
+    input_series:
+      - series: 'chandler_queue_oldest_seconds{namespace="storage",job="disk",instance="a",queue="attach"}'
+        values: 0+60x20
+    alert_rule_test:
+      - {alertname: ChandlerQueueBacklog, eval_time: 10m}
+      - alertname: ChandlerQueueBacklog
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: storage, job: disk, queue: attach}
+            exp_annotations:
+              summary: Operations in the attach queue wait over five minutes for a worker.
+
+  - name: the journal goes away
+    interval: 1m
+    input_series:
+      - series: 'chandler_journal_available{namespace="storage",job="disk",instance="a"}'
+        values: 1+0x20 0+0x20
+    alert_rule_test:
+      - {alertname: ChandlerJournalUnavailable, eval_time: 20m}
+      - alertname: ChandlerJournalUnavailable
+        eval_time: 37m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: storage, job: disk}
+            exp_annotations:
+              summary: disk has no journal, so a crash can leak volumes.
+
+  - name: a newer version has written to the journal
+    interval: 1m
+    input_series:
+      - series: 'chandler_journal_unreadable_objects{namespace="storage",job="disk",instance="a"}'
+        values: 0+0x20 1+0x20
+    alert_rule_test:
+      - {alertname: ChandlerJournalUnreadable, eval_time: 20m}
+      - alertname: ChandlerJournalUnreadable
+        eval_time: 37m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: storage, job: disk}
+            exp_annotations:
+              summary: disk cannot read some of its journal.
+
+  - name: a cleanup may take a while
+    interval: 1m
+    input_series:
+      - series: 'chandler_cleanups{namespace="storage",job="disk",instance="a"}'
+        values: 1+0x30 0 1+0x70
+    alert_rule_test:
+      - {alertname: ChandlerCleanupStuck, eval_time: 65m}
+      - alertname: ChandlerCleanupStuck
+        eval_time: 95m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: storage, job: disk}
+            exp_annotations:
+              summary: A volume whose claim is gone has not been settled for an hour.
+
+  - name: the certificate enters its last week after half an hour
+    interval: 1m
+    input_series:
+      - series: 'chandler_api_certificate_expiry_timestamp_seconds{namespace="storage",job="disk",instance="a"}'
+        values: 606600+0x60
+    alert_rule_test:
+      - {alertname: ChandlerCertificateExpiring, eval_time: 40m}
+      - alertname: ChandlerCertificateExpiring
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: storage, job: disk}
+            exp_annotations:
+              summary: The API of disk has no certificate that lasts another week.
