@@ -28,6 +28,8 @@ mod reclaim;
 mod resize;
 mod rows;
 mod settings;
+#[cfg(test)]
+mod simulation;
 mod startup;
 #[cfg(test)]
 mod testing;

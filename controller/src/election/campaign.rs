@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::api::{LeaseApi, RequestError};
 use super::candidate::{Candidate, Step, Tenure, Wish};
-use super::lease::{Identity, Lease, lock_name, sanitize_name};
+use super::lease::{Identity, Lease, lease_name, lock_name};
 use super::{Election, ElectionError, Term};
 use crate::clock;
 use crate::config::{ElectionConfig, Part};
@@ -77,7 +77,7 @@ impl Campaign {
         conditions: Conditions,
     ) -> Self {
         let lock_name = lock_name(part, driver);
-        let api = LeaseApi::new(client, &config.namespace, sanitize_name(&lock_name));
+        let api = LeaseApi::new(client, &config.namespace, lease_name(part, driver));
         election.0.metrics.set_leading(&api.name, false);
         Self {
             election,

@@ -29,7 +29,12 @@ pub fn sanitize_name(name: &str) -> String {
     clean
 }
 
-/// The name of a part's lock, which [`sanitize_name`] turns into the name of its Lease.
+/// The name of a part's Lease.
+pub fn lease_name(part: Part, driver: &str) -> String {
+    sanitize_name(&lock_name(part, driver))
+}
+
+/// The name of a part's lock, as events spell it.
 pub fn lock_name(part: Part, driver: &str) -> String {
     match part {
         Part::Provisioner => driver.to_owned(),
@@ -220,7 +225,7 @@ mod tests {
 
     #[test]
     fn leases_have_the_go_sidecars_names() {
-        let names = Part::ALL.map(|part| sanitize_name(&lock_name(part, "hostpath.csi.k8s.io")));
+        let names = Part::ALL.map(|part| lease_name(part, "hostpath.csi.k8s.io"));
         let expected = [
             "hostpath-csi-k8s-io",
             "external-attacher-leader-hostpath-csi-k8s-io",

@@ -22,6 +22,8 @@ use tokio_util::sync::CancellationToken;
 
 use self::campaign::{Campaign, Conditions};
 use self::lease::Identity;
+#[cfg(test)]
+pub use self::lease::lease_name;
 pub use self::lease::sanitize_name;
 use self::metrics::Metrics;
 pub use self::term::Term;

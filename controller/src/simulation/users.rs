@@ -1,0 +1,194 @@
+//! What users and administrators do, at any moment of an operation.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::invariants::attachment_name;
+use super::kubernetes::{IMMEDIATE, LATE, RETAINING, bound_to, csi_node};
+use super::store::{ATTACHMENTS, CLAIMS, Object, SNAPSHOTS, VOLUMES};
+use super::weather::{a_while, happens, pick};
+use super::world::{DRIVER, NAMESPACE, NODES, Shared, World, is_retained};
+use crate::names::SELECTED_NODE;
+
+const USER: &str = "user";
+
+/// One claim, and what can be done to it. An act that does not apply at the moment does nothing.
+pub struct Claim {
+    world: Shared,
+    name: String,
+    volume: String,
+}
+
+/// The life of one claim.
+pub async fn story(world: Shared, name: String) {
+    a_while().await;
+    let mut claim = Claim::create(&world, &name, pick(&[IMMEDIATE, LATE, LATE, RETAINING]), None);
+    for _ in 0..fastrand::u8(..5) {
+        a_while().await;
+        match fastrand::u8(..12) {
+            0..3 => claim.attach(pick(&NODES)),
+            3 => claim.detach(),
+            4 | 5 => claim.reschedule(),
+            6 => claim.bind_elsewhere(),
+            7 => claim.expand(),
+            8 => claim.retain(),
+            9 => replace_node(&mut world.lock(), pick(&NODES)),
+            10 => claim.copy().await,
+            _ => {
+                claim.delete();
+                claim.detach();
+                if world.lock().store.get(CLAIMS, &name).is_some() {
+                    return;
+                }
+                claim = Claim::create(&world, &name, pick(&[IMMEDIATE, LATE]), None);
+            }
+        }
+    }
+    if happens(80) {
+        let mut acts: Vec<fn(&Claim)> = vec![Claim::delete, Claim::detach];
+        let extras: [fn(&Claim); 2] = [Claim::retain, Claim::delete_volume];
+        acts.extend(extras.into_iter().filter(|_| happens(40)));
+        fastrand::shuffle(&mut acts);
+        for act in acts {
+            a_while().await;
+            act(&claim);
+        }
+    }
+}
+
+fn replace_node(world: &mut World, name: &str) {
+    world.remove("admin", "csinodes", name);
+    world.add("admin", "csinodes", csi_node(name, world.store.version));
+}
+
+impl Claim {
+    pub fn create(world: &Shared, name: &str, class: &str, source: Option<Value>) -> Self {
+        let annotations = json!({ "volume.kubernetes.io/storage-provisioner": DRIVER });
+        let mut claim = json!({
+            "apiVersion": "v1",
+            "kind": "PersistentVolumeClaim",
+            "metadata": { "name": name, "namespace": NAMESPACE, "annotations": annotations },
+            "spec": {
+                "accessModes": ["ReadWriteMany"],
+                "volumeMode": "Filesystem",
+                "storageClassName": class,
+                "resources": { "requests": { "storage": "1Gi" } },
+            },
+            "status": { "phase": "Pending" },
+        });
+        if let Some(source) = source {
+            claim["spec"]["dataSource"] = source;
+            claim["spec"]["resources"]["requests"]["storage"] = "2Gi".into();
+        }
+        let volume = format!("pvc-{}", world.lock().add(USER, CLAIMS, claim).unwrap().uid());
+        Self { world: world.clone(), name: name.to_owned(), volume }
+    }
+
+    fn is_pending(&self) -> bool {
+        let claim = self.world.lock().store.get(CLAIMS, &self.name);
+        claim.is_some_and(|claim| claim.text("/status/phase") == "Pending")
+    }
+
+    pub fn pv(&self) -> Option<Arc<Object>> {
+        self.world.lock().store.get(VOLUMES, &self.volume)
+    }
+
+    pub fn is_bound(&self) -> bool {
+        self.pv().is_some_and(|pv| pv.text("/status/phase") == "Bound")
+    }
+
+    fn edit(&self, patch: &Value) {
+        self.world.lock().edit(USER, CLAIMS, &self.name, patch);
+    }
+
+    pub fn delete(&self) {
+        self.world.lock().remove(USER, CLAIMS, &self.name);
+    }
+
+    pub fn attach(&self, node: &str) {
+        if self.is_bound() {
+            let source = json!({ "persistentVolumeName": self.volume });
+            let attachment = json!({
+                "metadata": { "name": attachment_name(&self.volume, node) },
+                "spec": { "attacher": DRIVER, "nodeName": node, "source": source },
+                "status": { "attached": false },
+            });
+            self.world.lock().add(USER, ATTACHMENTS, attachment);
+        }
+    }
+
+    pub fn detach(&self) {
+        for node in NODES {
+            self.world.lock().remove(USER, ATTACHMENTS, &attachment_name(&self.volume, node));
+        }
+    }
+
+    pub fn expand(&self) {
+        if self.is_bound() {
+            self.edit(&json!({ "spec": { "resources": { "requests": { "storage": "2Gi" } } } }));
+        }
+    }
+
+    fn reschedule(&self) {
+        if self.is_pending() {
+            self.edit(&json!({ "metadata": { "annotations": { SELECTED_NODE: null } } }));
+        }
+    }
+
+    fn bind_elsewhere(&self) {
+        if self.is_pending() {
+            self.edit(&bound_to("static", "1Gi"));
+        }
+    }
+
+    /// An administrator's rescue, which must beat any cache.
+    fn retain(&self) {
+        if self.pv().is_some_and(|pv| !self.world.lock().condemned.contains(pv.uid())) {
+            let patch = json!({ "spec": { "persistentVolumeReclaimPolicy": "Retain" } });
+            self.world.lock().edit("admin", VOLUMES, &self.volume, &patch);
+        }
+    }
+
+    fn delete_volume(&self) {
+        if self.pv().is_some_and(|pv| self.is_bound() || is_retained(&pv) && !self.is_pending()) {
+            self.world.lock().remove("admin", VOLUMES, &self.volume);
+        }
+    }
+
+    /// Clones the claim or restores a snapshot of it, then deletes the copy and the snapshot.
+    async fn copy(&self) {
+        let name = format!("{}-copy-{}", self.name, self.world.lock().store.version);
+        let source = match fastrand::bool() {
+            true => json!({ "kind": "PersistentVolumeClaim", "name": self.name }),
+            false => take_snapshot(&mut self.world.lock(), &name),
+        };
+        let copy = Self::create(&self.world, &name, IMMEDIATE, Some(source));
+        a_while().await;
+        self.world.lock().remove(USER, SNAPSHOTS, &name);
+        if fastrand::bool() {
+            a_while().await;
+        }
+        copy.delete();
+    }
+}
+
+/// Returns the data source that names the snapshot.
+pub fn take_snapshot(world: &mut World, name: &str) -> Value {
+    let snapshot = json!({
+        "apiVersion": "snapshot.storage.k8s.io/v1",
+        "kind": "VolumeSnapshot",
+        "metadata": { "name": name, "namespace": NAMESPACE },
+        "status": { "readyToUse": true, "boundVolumeSnapshotContentName": name, "restoreSize": "1Gi" },
+    });
+    let snapshot = world.add(USER, SNAPSHOTS, snapshot).unwrap();
+    let reference = json!({ "name": name, "namespace": NAMESPACE, "uid": snapshot.uid() });
+    let content = json!({
+        "metadata": { "name": name },
+        "spec": { "driver": DRIVER, "volumeSnapshotRef": reference },
+        "status": { "snapshotHandle": snapshot.uid() },
+    });
+    world.add(USER, "volumesnapshotcontents", content);
+    world.backend.snapshots.insert(snapshot.uid().to_owned());
+    json!({ "apiGroup": "snapshot.storage.k8s.io", "kind": "VolumeSnapshot", "name": name })
+}

@@ -1,0 +1,169 @@
+//! Everything outside the controller, behind one lock.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
+use serde_json::{Value, json};
+use tokio::sync::Notify;
+use tokio::time::Instant;
+use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use super::backend::Backend;
+use super::invariants::Violation;
+use super::replica::CrashPoint;
+use super::store::{self, JOURNALS, Object, Store, VOLUMES};
+use super::weather::Weather;
+
+pub const DRIVER: &str = "sim.csi.chandler.dev";
+pub const NAMESPACE: &str = "default";
+pub const ZONE_KEY: &str = "zone";
+/// Each node is a zone of its own, under the same name.
+pub const NODES: [&str; 3] = ["a", "b", "c"];
+
+/// Who last renewed a Lease, and when.
+pub struct Holder {
+    pub process: u32,
+    pub renewed: Instant,
+}
+
+pub struct World {
+    pub store: Store,
+    pub backend: Backend,
+    pub weather: Weather,
+    /// Whether the journal's CRD is installed.
+    pub has_journal: bool,
+    /// A crash that is planned rather than left to the weather.
+    pub crash_point: Option<CrashPoint>,
+    pub processes: u32,
+    pub crashes: u32,
+    /// By the name of the Lease.
+    pub holders: BTreeMap<String, Holder>,
+    /// The volumes whose PV was deleted under Retain. They must stay for ever.
+    pub retained: BTreeSet<String>,
+    /// The PVs that a controller has read live as ready for deletion. No rescue can be in time.
+    pub condemned: BTreeSet<String>,
+    /// Wakes the simulated kube-controller-manager.
+    pub changed: Arc<Notify>,
+    pub violation: Option<Violation>,
+    pub trace: Vec<String>,
+    started: Instant,
+}
+
+/// A handle on the world.
+#[derive(Clone)]
+pub struct Shared {
+    world: Arc<Mutex<World>>,
+    in_flight: TaskTracker,
+}
+
+impl Shared {
+    pub fn new(weather: Weather) -> Self {
+        let world = World {
+            store: Store::default(),
+            backend: Backend::default(),
+            weather,
+            has_journal: true,
+            crash_point: None,
+            processes: 0,
+            crashes: 0,
+            holders: BTreeMap::new(),
+            retained: BTreeSet::new(),
+            condemned: BTreeSet::new(),
+            changed: Arc::default(),
+            violation: None,
+            trace: vec![format!("{weather:?}")],
+            started: Instant::now(),
+        };
+        Self { world: Arc::new(Mutex::new(world)), in_flight: TaskTracker::new() }
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, World> {
+        self.world.lock()
+    }
+
+    /// Marks a request or a call as under way, which keeps the run from ending.
+    pub fn busy(&self) -> TaskTrackerToken {
+        self.in_flight.token()
+    }
+
+    pub fn is_quiet(&self) -> bool {
+        self.in_flight.is_empty()
+    }
+}
+
+impl World {
+    pub fn log(&mut self, line: impl Display) {
+        self.trace.push(format!("{:>7} {line}", self.started.elapsed().as_millis()));
+    }
+
+    /// Follows up on any write to the store.
+    pub fn wrote(&mut self, who: impl Display, what: &str, resource: &str, object: &Object) {
+        let gone = self.store.get(resource, object.name()).is_none();
+        let detail = match resource {
+            _ if gone => "gone".to_owned(),
+            JOURNALS => Vec::from_iter(journaled(object)).join(" "),
+            _ => format!(
+                "{}, {} finalizers",
+                object.text("/status/phase"),
+                object.finalizers().len()
+            ),
+        };
+        self.log(format_args!("{who}: {what} {resource}/{}: {detail}", object.name()));
+        if gone && resource == VOLUMES && is_retained(object) {
+            self.retained.insert(handle(object).to_owned());
+        }
+        if gone && resource == store::SNAPSHOTS {
+            self.backend.snapshots.remove(object.uid());
+        }
+        self.check_safety();
+        self.changed.notify_one();
+    }
+
+    /// Creates an object, unless its name is taken.
+    pub fn add(&mut self, who: &str, resource: &str, object: Value) -> Option<Arc<Object>> {
+        let object = self.store.create(resource, object).ok()?;
+        self.wrote(who, "create", resource, &object);
+        Some(object)
+    }
+
+    /// Applies a strategic merge patch to an object, status included, if it exists.
+    pub fn edit(&mut self, who: &str, resource: &str, name: &str, patch: &Value) {
+        let Some(old) = self.store.get(resource, name) else { return };
+        let mut new = old.value.clone();
+        store::merge_strategically(&mut new, patch);
+        if new != old.value
+            && let Ok(object) = self.store.replace(resource, name, new)
+        {
+            self.wrote(who, "edit", resource, &object);
+        }
+    }
+
+    pub fn remove(&mut self, who: &str, resource: &str, name: &str) {
+        if let Ok(object) = self.store.delete(resource, name, &Value::Null) {
+            self.wrote(who, "delete", resource, &object);
+        }
+    }
+
+    /// Changes nothing of meaning but the resourceVersion.
+    pub fn touch(&mut self, resource: &str, name: &str) {
+        let annotations = json!({ "touched": self.store.version.to_string() });
+        self.edit("rival", resource, name, &json!({ "metadata": { "annotations": annotations } }));
+    }
+}
+
+pub fn handle(volume: &Object) -> &str {
+    volume.text("/spec/csi/volumeHandle")
+}
+
+pub fn is_retained(volume: &Object) -> bool {
+    volume.text("/spec/persistentVolumeReclaimPolicy") == "Retain"
+}
+
+/// The names of the volumes that a journal object has open entries for.
+pub fn journaled(journal: &Object) -> impl Iterator<Item = &str> {
+    let entries = journal.value["spec"]["entries"].as_array().into_iter().flatten();
+    entries.map(|entry| entry["volumeName"].as_str().unwrap())
+}
