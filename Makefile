@@ -19,6 +19,15 @@ lint:
 test: build
 	$(CARGO) test --locked --workspace --no-fail-fast -- --test-threads=$(TEST_THREADS)
 
+.PHONY: chaos recovery
+SEED ?= 1
+DURATION ?= 1m
+chaos: build
+	@$(BED) chaos --seed=$(SEED) --duration=$(DURATION)
+
+recovery: build
+	@$(BED) recovery
+
 demo: build
 	@$(BED) demo
 

@@ -88,5 +88,7 @@ kinds! {
     ROLE = Namespaced "rbac.authorization.k8s.io/v1" "Role" "roles";
     ROLE_BINDING = Namespaced "rbac.authorization.k8s.io/v1" "RoleBinding" "rolebindings";
     API_SERVICE = Cluster "apiregistration.k8s.io/v1" "APIService" "apiservices";
+    FLOW_SCHEMA = Prefixed "flowcontrol.apiserver.k8s.io/v1" "FlowSchema" "flowschemas";
+    PRIORITY_LEVEL = Prefixed "flowcontrol.apiserver.k8s.io/v1" "PriorityLevelConfiguration" "prioritylevelconfigurations";
     CRD = Cluster "apiextensions.k8s.io/v1" "CustomResourceDefinition" "customresourcedefinitions";
 }

@@ -11,6 +11,7 @@ pub mod keeper;
 pub mod kind;
 pub mod metrics;
 pub mod object;
+pub mod pair;
 pub mod process;
 pub mod proxy;
 pub mod rest;

@@ -1,9 +1,11 @@
 //! Runs on the test bed that are not tests: they are for a person, or need programs from elsewhere.
 
+mod chaos;
 mod demo;
 mod differential;
 mod hostpath;
 mod node;
+mod recovery;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -16,6 +18,10 @@ use clap::Parser;
 enum Command {
     /// Shows Chandler at work in a cluster with three zones.
     Demo,
+    /// Churns volumes while faults strike two replicas, and checks that nothing leaks or is lost.
+    Chaos(chaos::Options),
+    /// Measures how Chandler comes through a kill, a failover, a driver restart and a hung backend.
+    Recovery,
     /// Takes volumes through their life cycle with csi-driver-host-path.
     Hostpath {
         /// A folder that holds hostpathplugin.
@@ -37,6 +43,8 @@ enum Command {
 async fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Demo => demo::run().await,
+        Command::Chaos(options) => chaos::run(options).await,
+        Command::Recovery => recovery::run().await,
         Command::Hostpath { programs } => hostpath::run(programs.as_ref()).await,
         Command::Node(options) => node::run(options).await,
         Command::Differential { programs, only } => {
