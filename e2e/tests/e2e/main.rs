@@ -1,6 +1,13 @@
 //! The end-to-end tests. They are one binary so that they link once and share one control plane.
 
 mod api;
+mod drop_in;
+mod http_proxy;
+mod in_tree;
 mod install;
+mod life_cycle;
 mod monitoring;
+mod rights;
+mod start_up;
+mod telemetry;
 mod test_bed;
