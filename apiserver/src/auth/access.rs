@@ -31,11 +31,15 @@ pub(crate) enum Access<'a> {
     },
 }
 
-pub(crate) struct Authorizer(Reviewer<SubjectAccessReview, bool>);
+pub(crate) struct Authorizer {
+    users: Reviewer<SubjectAccessReview, bool>,
+    /// Apart, so that callers who have proved nothing cannot crowd out those who have.
+    strangers: Reviewer<SubjectAccessReview, bool>,
+}
 
 impl Authorizer {
     pub fn new(client: kube::Client) -> Self {
-        Self(Reviewer::new(client))
+        Self { users: Reviewer::new(client.clone()), strangers: Reviewer::new(client) }
     }
 
     pub async fn authorize(&self, user: &User, access: Access<'_>) -> Result<(), ApiError> {
@@ -44,11 +48,13 @@ impl Authorizer {
         }
         let review = SubjectAccessReview { spec: access.spec(user), ..Default::default() };
         let allowed = |review: SubjectAccessReview| review.status.is_some_and(|s| s.allowed);
-        if self.0.ask(&review, allowed).await? { Ok(()) } else { Err(access.refusal(user)) }
+        let reviewer = if user.is_authenticated() { &self.users } else { &self.strangers };
+        if reviewer.ask(&review, allowed).await? { Ok(()) } else { Err(access.refusal(user)) }
     }
 
     pub fn age_out(&self) {
-        self.0.age_out();
+        self.users.age_out();
+        self.strangers.age_out();
     }
 }
 

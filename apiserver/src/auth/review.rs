@@ -57,11 +57,13 @@ where
 
     /// Equal questions that come together share one review. A failure is not remembered.
     pub async fn ask(&self, question: &K, verdict: fn(K) -> V) -> Result<V, ApiError> {
-        let busy = |_| ApiError::too_many_requests("too many callers are being checked");
-        let pending = |cached| if cached { Ok(None) } else { self.pending.try_acquire().map(Some) };
         let key = serde_json::to_vec(question).map_err(|e| ApiError::internal(&e.to_string()))?;
         let slot = self.slot(sha256_hex(&key));
-        let _pending = pending(slot.initialized()).map_err(busy)?;
+        if let Some(answer) = slot.get() {
+            return Ok(answer.clone());
+        }
+        let busy = |_| ApiError::too_many_requests("too many callers are being checked");
+        let _pending = self.pending.try_acquire().map_err(busy)?;
         let answer = slot.get_or_try_init(async || self.send(question).await.map(verdict));
         let fault = match timeout(REVIEW_TIME, answer).await {
             Ok(Ok(answer)) => return Ok(answer.clone()),
