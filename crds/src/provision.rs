@@ -114,9 +114,9 @@ impl Served for Provision {
         vec![
             Cell::name(&self.metadata),
             status.phase.as_str().into(),
-            Cell::clipped(Some(&self.spec.storage_class_name), 14),
+            Cell::clipped(Some(&self.spec.storage_class_name), 12),
             Cell::size(self.spec.size.as_ref()),
-            Cell::clipped(self.spec.selected_node.as_deref(), 14),
+            Cell::node(self.spec.selected_node.as_deref(), 12),
             Cell::Integer(status.attempts.into()),
             status.next_cell(now),
             status.reason.as_str().into(),

@@ -117,6 +117,15 @@ impl Cell {
         Self::optional(text.map(|text| crate::text::clip(text, width)))
     }
 
+    /// A node's name. A long one loses its domain first, which all nodes tend to share.
+    pub(crate) fn node(name: Option<&str>, width: usize) -> Self {
+        let host = name.map(|name| match name.split_once('.') {
+            Some((host, _)) if name.len() > width && host.parse::<u8>().is_err() => host,
+            _ => name,
+        });
+        Self::clipped(host, width)
+    }
+
     pub(crate) fn name(metadata: &ObjectMeta) -> Self {
         Self::optional(metadata.name.as_deref())
     }
@@ -153,3 +162,20 @@ macro_rules! metadata_accessors {
     };
 }
 pub(crate) use metadata_accessors;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_node_name_loses_its_domain_unless_it_is_an_address() {
+        let cases = [
+            ("a.example", "a.example"),
+            ("ip-10-0-1-34.ec2.internal", "ip-10-0-1-34"),
+            ("192.168.100.123", "192.1..0.123"),
+        ];
+        for (name, cell) in cases {
+            assert_eq!(Cell::node(Some(name), 12), cell.into());
+        }
+    }
+}

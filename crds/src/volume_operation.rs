@@ -134,8 +134,8 @@ impl Served for VolumeOperation {
         vec![
             Cell::name(&self.metadata),
             self.status.phase.as_str().into(),
-            Cell::clipped(claim.as_deref(), 28),
-            Cell::clipped(self.spec.node_name.as_deref(), 16),
+            Cell::clipped(claim.as_deref(), 22),
+            Cell::node(self.spec.node_name.as_deref(), 14),
             Cell::Integer(self.status.attempts.into()),
             self.status.next_cell(now),
             self.status.reason.as_str().into(),
