@@ -52,7 +52,14 @@ impl Schemas {
                 raw.insert(name.clone(), with_type_fields(schema, group, &name));
             }
         }
-        raw.extend(generator.take_definitions(false));
+        for (name, mut part) in generator.take_definitions(false) {
+            // `kubectl explain` prints a field's description and then its type's, which for our
+            // own types say the same.
+            if let Some(part) = part.as_object_mut().filter(|_| !name.contains('.')) {
+                part.remove("description");
+            }
+            raw.insert(name, part);
+        }
         let prefix = group.rsplit('.').chain([VERSION]).collect::<Vec<_>>().join(".");
         Self { dialect, prefix, raw }
     }
