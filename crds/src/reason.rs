@@ -52,7 +52,7 @@ reasons! {
     ClassMissing: "The StorageClass does not exist."
         => "Create the class, or create the claim again with a class that exists.",
     SecretMissing: "A secret cannot be read."
-        => "Create the secret, or grant the driver's service account get on it.",
+        => "Create the secret that the StorageClass or volume names, or grant the driver's service account get on it; Chandler's log has its name.",
     SourceMissing: "The snapshot or claim to copy does not exist."
         => "Create the source, or create the claim again with a source that exists.",
     SourceNotReady: "The snapshot or claim to copy is not ready."
