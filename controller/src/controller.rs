@@ -107,7 +107,7 @@ impl Controller {
             driver,
             api,
         ));
-        let mut events = EventWriter::new(&context.events, &context.api, &context.settings);
+        let mut events = EventWriter::new(&context);
         let result = serve(&context, &handle, client, &mut events, &shutdown).await;
         let _ = tokio::time::timeout(EVENT_FLUSH_TIMEOUT, events.flush()).await;
         result

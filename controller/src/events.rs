@@ -16,7 +16,8 @@ use tokio::time::{Instant, sleep};
 use tracing::{debug, warn};
 
 use crate::cluster::{Api, ApiError, ObjectId, ObjectKey, Patch, Refusal, Resource};
-use crate::settings::Settings;
+use crate::config::Part;
+use crate::engine::Context;
 
 /// Past this many waiting events of one severity, new ones are dropped.
 const MAX_WAITING: usize = 10_000;
@@ -133,23 +134,30 @@ impl Events {
 /// Writes the events, one at a time.
 pub struct EventWriter {
     events: Events,
-    api: Api,
-    provisioner: String,
-    resizer: String,
+    provisioner: Reporter,
+    resizer: Reporter,
     /// Recent events that may repeat: their name, their count, and when they were first written.
     written: BTreeMap<Notice, (ObjectKey, u32, Instant)>,
     has_reported_denial: bool,
 }
 
+/// A part, as the source of events.
+struct Reporter {
+    component: String,
+    api: Api,
+}
+
 impl EventWriter {
-    pub fn new(events: &Events, api: &Api, settings: &Settings) -> Self {
+    pub fn new(context: &Context) -> Self {
+        let (driver, hostname) = (&context.settings.driver, &context.settings.config.hostname);
+        let reporter =
+            |part, component| Reporter { component, api: context.api_of(part).background() };
         let instance =
             uuid::Builder::from_random_bytes(fastrand::u128(..).to_le_bytes()).into_uuid();
         Self {
-            events: events.clone(),
-            api: api.background(),
-            provisioner: format!("{}_{}_{instance}", settings.driver, settings.config.hostname),
-            resizer: format!("external-resizer {}", settings.driver),
+            events: context.events.clone(),
+            provisioner: reporter(Part::Provisioner, format!("{driver}_{hostname}_{instance}")),
+            resizer: reporter(Part::Resizer, format!("external-resizer {driver}")),
             written: BTreeMap::new(),
             has_reported_denial: false,
         }
@@ -157,7 +165,7 @@ impl EventWriter {
 
     pub async fn run(&mut self) -> Infallible {
         loop {
-            let is_quiet = self.api.idle_for() >= LULL;
+            let is_quiet = self.provisioner.api.idle_for() >= LULL;
             if let Some(pending) =
                 self.events.take(|oldest| is_quiet || oldest.queued.elapsed() >= MAX_DELAY)
             {
@@ -193,17 +201,19 @@ impl EventWriter {
         &mut self,
         Pending { notice, time, .. }: Pending,
     ) -> Result<(), ApiError> {
+        let reporter =
+            if notice.reason.is_provisioners() { &self.provisioner } else { &self.resizer };
         if let Some((key, count, first)) = self.written.get_mut(&notice)
             && first.elapsed() < FOLD_WINDOW
         {
             *count += 1;
             let patch = Patch::Merge(json!({ "count": count, "lastTimestamp": Time(time) }));
-            match self.api.patch::<IgnoredAny>(Resource::EVENTS, key, &patch).await {
+            match reporter.api.patch::<IgnoredAny>(Resource::EVENTS, key, &patch).await {
                 Err(error) if error.is_denied() => {}
                 result => return result.map(drop),
             }
         }
-        let key = self.create(&notice, time).await?;
+        let key = reporter.create(&notice, time).await?;
         if notice.reason != EventReason::ProvisioningSucceeded {
             if self.written.len() >= MAX_REMEMBERED {
                 self.written.clear();
@@ -212,7 +222,9 @@ impl EventWriter {
         }
         Ok(())
     }
+}
 
+impl Reporter {
     async fn create(&self, notice: &Notice, time: Timestamp) -> Result<ObjectKey, ApiError> {
         let ObjectKey { namespace, name } = &notice.object.key;
         // A name has at most 253 characters, and a label may not end in a dash.
@@ -222,8 +234,7 @@ impl EventWriter {
             if namespace.is_empty() { "default" } else { namespace },
             format!("{stem}.{unique:x}"),
         );
-        let component =
-            if notice.reason.is_provisioners() { &self.provisioner } else { &self.resizer };
+        let component = &self.component;
         let event = json!({
             "apiVersion": Resource::EVENTS.api_version,
             "kind": Resource::EVENTS.kind,

@@ -25,7 +25,7 @@ pub async fn lead(
     part: Part,
     shutdown: &CancellationToken,
 ) {
-    let api = context.api.limited(context.settings.config.part(part).rate_limit);
+    let api = context.api_of(part);
     let mut terms = election.term(part);
     while !shutdown.is_cancelled() {
         let term = terms.borrow_and_update().clone();
@@ -59,9 +59,7 @@ async fn serve_term(
     api: &Api,
     shutdown: &CancellationToken,
 ) -> Drained {
-    // The journal's requests are not among those that `--kube-api-qps` was chosen for.
-    let mut journal = (part == Part::Provisioner)
-        .then(|| journal::Writer::new(context, &context.api.during(term)));
+    let mut journal = (part == Part::Provisioner).then(|| journal::Writer::new(context, api));
     if let Some(journal) = &mut journal
         && shutdown.run_until_cancelled(journal.load()).await.is_none()
     {

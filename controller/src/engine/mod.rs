@@ -25,6 +25,7 @@ pub use view::View;
 pub use worker::{Drained, run_timers, work};
 
 use crate::cluster::Api;
+use crate::config::Part;
 use crate::driver::Driver;
 use crate::events::Events;
 use crate::metrics::Metrics;
@@ -36,6 +37,8 @@ pub struct Context {
     pub driver: Driver,
     /// Without any part's rate limit.
     pub api: Api,
+    /// By `Part as usize`, each with its own rate limit.
+    part_apis: [Api; Part::ALL.len()],
     pub events: Events,
     pub metrics: Metrics,
     pub signals: Arc<Signals>,
@@ -52,11 +55,18 @@ impl Context {
             events: state.events.clone(),
             metrics: state.metrics.clone(),
             signals: state.signals.clone(),
+            part_apis: Part::ALL
+                .map(|part| api.limited(state.settings.config.part(part).rate_limit)),
             driver,
             api,
             sources: RwLock::new(()),
             state: Mutex::new(state),
         }
+    }
+
+    /// For everything that a part sends but its watches and its Lease.
+    pub fn api_of(&self, part: Part) -> &Api {
+        &self.part_apis[part as usize]
     }
 
     /// Runs `action` under the lock.
