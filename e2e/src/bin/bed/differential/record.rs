@@ -98,6 +98,10 @@ fn mask(value: &mut Value) {
                 if MASKED_FIELDS.contains(&key.as_str()) && !field.is_null() {
                     *field = json!("*");
                 }
+                // Chandler words a condition's message itself, but must quote the driver alike.
+                if let ("conditions", Value::Array(conditions)) = (key.as_str(), &mut *field) {
+                    conditions.iter_mut().for_each(keep_only_driver_error);
+                }
                 // The order of these has no meaning, and is not fixed among Go runs either.
                 if let ("finalizers" | "matchExpressions" | "conditions", Value::Array(items)) =
                     (key.as_str(), field)
@@ -107,6 +111,13 @@ fn mask(value: &mut Value) {
             }
         }
         _ => {}
+    }
+}
+
+fn keep_only_driver_error(condition: &mut Value) {
+    let is_only_that = condition["type"] == "ModifyVolumeError";
+    if let Some(Value::String(message)) = condition.get_mut("message").filter(|_| !is_only_that) {
+        message.drain(..message.find("rpc error: ").unwrap_or(message.len()));
     }
 }
 
