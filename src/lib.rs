@@ -3,6 +3,7 @@
 pub mod check;
 pub mod cluster;
 pub mod diagnostics;
+mod extender;
 pub mod flags;
 pub mod listen;
 pub mod logging;

@@ -175,6 +175,7 @@ fn bind_api(api: Builder, handle: &Handle, registry: &Arc<Registry>) -> Result<S
     api.readiness(move || ready.readiness())
         .liveness(move || diagnostics::liveness(&live))
         .leader(handle.leader_address())
+        .routes(crate::extender::PREFIX, crate::extender::routes(handle.clone()))
         .local_routes("/metrics", Router::new().route("/metrics", metrics))
         .bind()
         .map_err(|error| anyhow!("{error}"))

@@ -39,6 +39,9 @@ pub enum Error {
     /// Per-node mode could not learn the node's topology.
     #[error("--node-deployment needs NodeGetInfo, which failed: {0}")]
     NodeInfo(DriverError),
+    /// The native capacity objects cannot have the owner that was asked for.
+    #[error(transparent)]
+    Owner(#[from] crate::OwnerError),
     /// The driver has no use for any of these parts.
     #[error("the driver has no capability that the {} could use", .0.iter().map(|part| part.as_str()).collect::<Vec<_>>().join(" or the "))]
     NothingToDo(Vec<Part>),
@@ -189,6 +192,9 @@ async fn judge_eligibility(context: &Context, eligible: watch::Sender<bool>) -> 
         let (is_filled, in_tree) = context.with(|state| {
             if std::mem::replace(&mut state.driver_up, driver_up) != driver_up {
                 state.notify(&Topic::Driver);
+                if driver_up {
+                    crate::capacity::driver_returned(state);
+                }
             }
             (state.cache.unfilled().is_empty(), state.cache.indexes.in_tree_volumes)
         });

@@ -6,7 +6,8 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::election::Election;
-use crate::engine::Context;
+use crate::engine::{Context, State};
+use crate::{ExtenderRequest, FilterReply, HostScore};
 
 /// A view of the controller that any thread may use, also before it has started.
 #[derive(Clone)]
@@ -43,6 +44,22 @@ impl Handle {
     /// Fails when this replica leads and has long failed to renew a Lease.
     pub fn leader_election_health(&self) -> Result<(), String> {
         self.election.health()
+    }
+
+    /// The scheduler extender's `filter`. Every node passes while nothing is known.
+    pub fn filter<'a>(&self, request: &'a ExtenderRequest) -> FilterReply<'a> {
+        request.filter(self.consult(request, |state| request.objections(state)))
+    }
+
+    /// The scheduler extender's `prioritize`.
+    pub fn prioritize<'a>(&self, request: &'a ExtenderRequest) -> Vec<HostScore<'a>> {
+        self.consult(request, |state| request.prioritize(state))
+    }
+
+    /// A pod without claims does not even wait for the lock.
+    fn consult<T>(&self, request: &ExtenderRequest, read: impl FnOnce(&State) -> Vec<T>) -> Vec<T> {
+        let context = self.context.get().filter(|_| request.has_claims());
+        context.map(|context| context.with(|state| read(state))).unwrap_or_default()
     }
 
     /// The API address of the leader, while that is another Chandler replica.

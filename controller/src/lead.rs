@@ -13,7 +13,7 @@ use crate::cluster::Api;
 use crate::config::Part;
 use crate::election::{Election, Term};
 use crate::engine::{self, Context, Drained, Lead};
-use crate::{attach, journal, resize};
+use crate::{attach, capacity, journal, resize};
 
 /// How long shutdown waits for the journal. What is left is replayed, which is only slower.
 const FLUSH_TIMEOUT: Duration = Duration::from_millis(400);
@@ -70,7 +70,9 @@ async fn serve_term(
     info!(%part, "started");
     let upkeep = async {
         match (&mut journal, part) {
-            (Some(journal), _) => journal.run().await,
+            (Some(journal), _) => {
+                tokio::join!(biased; journal.run(), capacity::run(context, term)).0
+            }
             (None, Part::Attacher) => attach::run_reconciliation(context, term).await,
             (None, _) => resize::run_pod_watches(context).await,
         }

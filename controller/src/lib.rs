@@ -7,6 +7,7 @@ mod attach;
 mod attributes;
 mod cache;
 mod capability;
+mod capacity;
 pub mod clock;
 mod cluster;
 pub mod config;
@@ -35,6 +36,7 @@ mod startup;
 mod testing;
 mod topology;
 
+pub use capacity::{ExtenderError, ExtenderRequest, FilterReply, HostScore, OwnerError};
 pub use controller::{Controller, Error};
 pub use handle::Handle;
 

@@ -11,6 +11,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
+use crate::capacity::CapacityMetrics;
 use crate::engine::Outcome;
 use crate::queue::Lane;
 use crate::settings::Settings;
@@ -28,6 +29,7 @@ pub struct Families {
     pub deletions: AttemptMetrics,
     pub queues: QueueMetrics,
     pub journal: JournalMetrics,
+    pub capacity: CapacityMetrics,
 }
 
 #[derive(Debug)]
@@ -80,7 +82,7 @@ pub fn register<M: Metric + Clone>(
     metric
 }
 
-fn plain<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+pub fn plain<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
     register(registry, name, help, M::default())
 }
 
@@ -98,6 +100,7 @@ impl Metrics {
                 "delete a volume",
             ),
             queues: QueueMetrics::register(registry),
+            capacity: CapacityMetrics::register(registry),
             journal: JournalMetrics {
                 available: plain(
                     registry,

@@ -22,3 +22,5 @@ pub const NO_NODE_EXPANSION: &str = "volume.kubernetes.io/node-expansion-not-req
 pub const PUBLISHED: &str = "chandler.dev/published";
 /// On a PV that recovery wrote with policy Retain: why it did.
 pub const RECOVERED: &str = "chandler.dev/recovered";
+/// On a CSIStorageCapacity whose `maximumVolumeSize` steers the scheduler: its value otherwise.
+pub const USUAL_MAXIMUM: &str = "chandler.dev/usual-maximum";

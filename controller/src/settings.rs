@@ -1,5 +1,6 @@
 //! What is fixed once the driver and the cluster have been asked.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use smol_str::SmolStr;
 
 use crate::cluster::{Resource, Uid};
@@ -27,6 +28,8 @@ pub struct Settings {
     pub attacher_finalizer: String,
     /// Marks the volumes that this run of the process provisions.
     pub identity: String,
+    /// The owner of the native capacity objects.
+    pub capacity_owner: Option<OwnerReference>,
     pub started: k8s_openapi::jiff::Timestamp,
 }
 
@@ -68,6 +71,7 @@ impl Settings {
                 started.as_millisecond(),
                 fastrand::u16(..10_000)
             ),
+            capacity_owner: None,
             started,
             config,
             driver,

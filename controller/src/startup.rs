@@ -43,7 +43,7 @@ pub async fn discover(
         None => None,
     };
     let attributes_classes = attributes_classes(&config, api).await;
-    let settings = Settings::new(
+    let mut settings = Settings::new(
         config,
         driver.name().clone(),
         driver.capabilities(),
@@ -58,6 +58,9 @@ pub async fn discover(
     }
     if settings.runs(Part::Attacher) && !settings.capabilities.publish {
         info!("the driver does not publish volumes, so attachments are only marked as attached");
+    }
+    if settings.runs(Part::Provisioner) {
+        settings.capacity_owner = crate::capacity::find_owner(&settings.config, api).await?;
     }
     Ok((settings, driver))
 }

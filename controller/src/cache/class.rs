@@ -6,10 +6,10 @@ use std::sync::Arc;
 use serde::Deserialize;
 use smol_str::SmolStr;
 
-use super::meta::{WireMeta, wire};
+use super::meta::{WireMeta, non_empty, wire};
 use super::{Meta, Owner, ReclaimPolicy, Record};
 use crate::cluster::Resource;
-use crate::provision::Parameters;
+use crate::provision::{Parameters, RESERVED_PREFIX};
 use crate::settings::Settings;
 use crate::topology::{Segment, cross_product};
 
@@ -21,6 +21,8 @@ pub struct Class {
     pub binding: Binding,
     /// The parameters as they were written.
     pub raw_parameters: BTreeMap<String, String>,
+    /// Names the storage that it shares with classes of other parameters.
+    pub pool: Option<SmolStr>,
     /// What provisioning needs, checked once; the error names the faulty field.
     pub spec: Result<Arc<ClassSpec>, String>,
 }
@@ -40,6 +42,13 @@ pub enum Binding {
     #[default]
     #[serde(other)]
     Immediate,
+}
+
+impl Class {
+    /// The parameters that can choose the storage: all but the sidecars' own.
+    pub fn backend_parameters(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.raw_parameters.iter().filter(|(key, _)| !key.starts_with(RESERVED_PREFIX))
+    }
 }
 
 impl ClassSpec {
@@ -71,6 +80,7 @@ impl Record for Class {
             owner: Owner::of(&wire.provisioner, settings),
             binding: wire.volume_binding_mode,
             raw_parameters: wire.parameters,
+            pool: non_empty(wire.metadata.annotations.capacity_pool),
             spec,
         }
     }

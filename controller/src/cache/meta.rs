@@ -90,6 +90,10 @@ pub struct Annotations {
     pub published: Option<String>,
     #[serde(rename = "chandler.dev/recovered")]
     pub recovered: Option<IgnoredAny>,
+    #[serde(rename = "chandler.dev/capacity-pool")]
+    pub capacity_pool: Option<SmolStr>,
+    #[serde(rename = "chandler.dev/usual-maximum")]
+    pub usual_maximum: Option<SmolStr>,
     #[serde(rename = "chandler.dev/abandon")]
     pub abandon: Option<String>,
 }

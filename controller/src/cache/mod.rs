@@ -5,6 +5,7 @@
 //! right and tells the engine what to plan again.
 
 mod attachment;
+mod capacity;
 mod claim;
 mod class;
 mod index;
@@ -22,6 +23,7 @@ mod witness;
 use std::sync::Arc;
 
 pub use attachment::{Attachment, AttachmentSource, Publication};
+pub use capacity::{CsiDriver, Figures, Published};
 pub use claim::{Claim, ClaimPhase, ConditionType, ModifyStatus, ResizeStatus};
 pub use class::{Binding, Class, ClassSpec};
 pub use index::Index;
@@ -117,6 +119,7 @@ tables! {
     attributes_classes: AttributesClass,
     claims: Claim,
     classes: Class,
+    csi_drivers: CsiDriver,
     csi_nodes: CsiNode,
     grants: Grant,
     journals: JournalObject,

@@ -36,15 +36,8 @@ impl Record for Pod {
     const RESOURCE: Resource = Resource::PODS;
     type Wire = WirePod;
 
-    fn fold(WirePod { metadata, spec }: WirePod, settings: &Settings) -> Self {
-        let claim_name =
-            |volume: WireVolume| match (volume.persistent_volume_claim, volume.ephemeral) {
-                (Some(claim), _) => Some(claim.claim_name),
-                (None, Some(_)) => Some(format_smolstr!("{}-{}", metadata.name, volume.name)),
-                (None, None) => None,
-            };
-        let names: BTreeSet<_> = spec.volumes.into_iter().filter_map(claim_name).collect();
-        Self { meta: metadata.fold(settings), claim_names: names.into_iter().collect() }
+    fn fold(wire: WirePod, settings: &Settings) -> Self {
+        Self { meta: wire.metadata.fold(settings), claim_names: wire.claim_names().collect() }
     }
 
     fn meta(&self) -> &Meta {
@@ -63,6 +56,23 @@ pub struct WirePod {
     spec: WireSpec,
 }
 wire!(WirePod);
+
+impl WirePod {
+    pub fn into_claims(self) -> Vec<ObjectKey> {
+        let namespace = self.metadata.namespace.clone();
+        self.claim_names().map(|name| ObjectKey::new(namespace.clone(), name)).collect()
+    }
+
+    fn claim_names(self) -> impl Iterator<Item = SmolStr> {
+        let claim_name =
+            |volume: WireVolume| match (volume.persistent_volume_claim, volume.ephemeral) {
+                (Some(claim), _) => Some(claim.claim_name),
+                (None, Some(_)) => Some(format_smolstr!("{}-{}", self.metadata.name, volume.name)),
+                (None, None) => None,
+            };
+        self.spec.volumes.into_iter().filter_map(claim_name).collect::<BTreeSet<_>>().into_iter()
+    }
+}
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

@@ -22,8 +22,10 @@ impl Resource {
         Self::new(STORAGE, "VolumeAttributesClass", "volumeattributesclasses");
     pub const ATTRIBUTES_CLASSES_BETA: Self =
         Self { api_version: "storage.k8s.io/v1beta1", ..Self::ATTRIBUTES_CLASSES };
+    pub const CAPACITIES: Self = Self::new(STORAGE, "CSIStorageCapacity", "csistoragecapacities");
     pub const CLAIMS: Self = Self::new("v1", "PersistentVolumeClaim", "persistentvolumeclaims");
     pub const CLASSES: Self = Self::new(STORAGE, "StorageClass", "storageclasses");
+    pub const CSI_DRIVERS: Self = Self::new(STORAGE, "CSIDriver", "csidrivers");
     pub const CSI_NODES: Self = Self::new(STORAGE, "CSINode", "csinodes");
     pub const EVENTS: Self = Self::new("v1", "Event", "events");
     pub const GRANTS: Self =

@@ -8,8 +8,8 @@ use futures::future::BoxFuture;
 
 use super::Context;
 use crate::cache::{
-    Attachment, AttributesClass, Cached, Claim, Class, Coverage, CsiNode, Grant, JournalObject,
-    Node, Pod, Snapshot, Volume,
+    Attachment, AttributesClass, Cached, Claim, Class, Coverage, CsiDriver, CsiNode, Grant,
+    JournalObject, Node, Pod, Snapshot, Volume,
 };
 use crate::cluster::{Event, Need, Query, Resource, Watch};
 use crate::config::Part;
@@ -83,6 +83,13 @@ pub fn feeds(context: &Context) -> Vec<BoxFuture<'_, Infallible>> {
                 "waiting pods are not shown, and a pod's claims are not admitted together",
             ),
         ));
+    }
+    if config.capacity.admission && context.with(|state| crate::capacity::is_polled(state)) {
+        let own = Query {
+            fields: Some(format!("metadata.name={}", settings.driver)),
+            ..Query::all(Resource::CSI_DRIVERS)
+        };
+        feeds.push(follow::<CsiDriver>(context, optional(own, "capacity admission is off")));
     }
     if driver.snapshot {
         let watch = optional(

@@ -17,7 +17,7 @@ use crate::metrics::Metrics;
 use crate::queue::{Key, Now, Queue, Stage, Topic, Verdict};
 use crate::rows::Rows;
 use crate::settings::Settings;
-use crate::{journal, resize};
+use crate::{capacity, journal, resize};
 
 pub struct State {
     pub settings: Arc<Settings>,
@@ -25,6 +25,8 @@ pub struct State {
     pub queue: Queue,
     pub journal: journal::Book,
     pub rows: Rows,
+    /// Set while this replica leads the provisioner and something has a use for capacity.
+    pub capacity: Option<capacity::Tracker>,
     /// The snapshots that have our finalizer, as far as the watch or our own writes tell.
     pub protected_snapshots: BTreeSet<ObjectKey>,
     /// The attachments that the backend disagrees with.
@@ -33,7 +35,7 @@ pub struct State {
     pub driver_up: bool,
     pub signals: Arc<Signals>,
     pub(super) events: Events,
-    pub(super) metrics: Metrics,
+    pub metrics: Metrics,
     /// Only a part that this replica leads has operations.
     leads: BTreeMap<Part, Lead>,
 }
@@ -74,6 +76,7 @@ impl State {
             queue: Queue::new(&settings.config),
             journal: journal::Book::default(),
             rows: Rows::new(sinks),
+            capacity: None,
             protected_snapshots: BTreeSet::new(),
             forced_attachments: BTreeSet::new(),
             resize: resize::Memory::default(),
@@ -171,6 +174,9 @@ impl State {
     /// Starts to lead a part: plans everything that the cache knows of, and shows the rows.
     pub fn begin_term(&mut self, part: Part, lead: Lead) {
         self.leads.insert(part, lead);
+        if part == Part::Provisioner {
+            capacity::begin(self);
+        }
         self.touch_everything(part);
         crate::rows::open(self);
         self.signals.summary.notify_one();
@@ -189,7 +195,10 @@ impl State {
         self.queue.clear(part);
         self.rows.close(part);
         match part {
-            Part::Provisioner => self.journal = journal::Book::default(),
+            Part::Provisioner => {
+                self.journal = journal::Book::default();
+                capacity::end(self);
+            }
             Part::Attacher => self.forced_attachments.clear(),
             Part::Resizer => self.resize = resize::Memory::default(),
         }

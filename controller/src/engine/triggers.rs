@@ -20,6 +20,7 @@ struct Effects {
 
 impl State {
     pub(super) fn observe(&mut self, change: &Change) {
+        crate::capacity::observe(self, change);
         match change {
             Change::Snapshot(delta) => self.note_protection(delta),
             Change::JournalObject(delta) => journal::observe(self, delta),
@@ -91,6 +92,7 @@ impl State {
             Change::Grant(delta) => topics.extend(
                 delta.sides().map(|grant| Topic::Grants(grant.meta.key().namespace.clone())),
             ),
+            Change::CsiDriver(_) => {}
             Change::Pod(delta) => {
                 topics.extend(delta.sides().flat_map(|pod| pod.claims()).map(Topic::Pods))
             }

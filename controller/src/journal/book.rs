@@ -39,7 +39,7 @@ pub struct Slot {
     pub progress: Progress,
     /// Whether an earlier leader opened it.
     pub inherited: bool,
-    is_open: bool,
+    pub(super) is_open: bool,
 }
 
 /// What is known of an entry's volume.

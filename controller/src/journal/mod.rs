@@ -16,6 +16,7 @@ use smol_str::SmolStr;
 pub use writer::Writer;
 
 use crate::cache::{Delta, JournalObject};
+use crate::capacity;
 use crate::cluster::{ObjectKey, Query, Resource};
 use crate::engine::{Halt, Job, Outcome, State, View};
 use crate::queue::{Failure, Key, Topic};
@@ -47,7 +48,11 @@ fn object_key(settings: &Settings, page: &SmolStr) -> ObjectKey {
 pub fn open(job: &Job, entry: Entry) -> Result<EntryId, Failure> {
     job.with(|state| {
         state.signals.journal.notify_one();
-        state.journal.open(entry, &state.settings).ok_or_else(Failure::stale)
+        let id = state.journal.open(entry, &state.settings).ok_or_else(Failure::stale)?;
+        if let Some(entry) = state.journal.get(&id).map(|slot| slot.entry.clone()) {
+            capacity::entry_opened(state, &entry);
+        }
+        Ok(id)
     })
 }
 
@@ -55,6 +60,9 @@ pub fn open(job: &Job, entry: Entry) -> Result<EntryId, Failure> {
 pub fn close(job: &Job, id: &EntryId, urgency: Urgency) {
     job.with(|state| {
         let source = state.journal.get(id).and_then(|slot| slot.entry.source.clone());
+        if let Some(slot) = state.journal.get(id).filter(|slot| slot.is_open).cloned() {
+            capacity::entry_closed(state, &slot);
+        }
         state.journal.close(id, urgency);
         state.signals.journal.notify_one();
         if let Some(source) = source {

@@ -204,6 +204,7 @@ fn adopt(state: &mut State, objects: Vec<Object>) {
                         .filter(|source| source.kind == SourceKind::Snapshot)
                         .map(|source| source.key.clone()),
                 );
+                entries.iter().for_each(|entry| crate::capacity::entry_opened(state, entry));
                 state.journal.inherit(metadata.fold(&settings).id, metadata.version(), entries);
             }
             Err(why) => {

@@ -22,7 +22,8 @@ mod volume;
 use std::sync::Arc;
 
 pub use create::Standing;
-pub use parameters::{Parameters, name_parameters};
+pub use hand_back::hand_back;
+pub use parameters::{Parameters, RESERVED_PREFIX, name_parameters};
 pub use plan::plan;
 pub use release::{ReleaseSource, plan_release};
 pub use secrets::{SecretKind, Tokens};
@@ -68,6 +69,7 @@ impl Step {
         match self {
             Self::Create(draft) => {
                 let attempt = async {
+                    let _admitted = crate::capacity::admit(job, &draft.claim).await?;
                     let (id, secrets) = request::open(job, &draft).await?;
                     create::first_attempt(job, &id, secrets).await
                 };

@@ -49,6 +49,8 @@ pub enum Topic {
     Node(SmolStr),
     /// The cluster's set of segments.
     Topology,
+    /// What is free for a class.
+    Capacity(SmolStr),
     AttributesClass(SmolStr),
     Snapshot(ObjectKey),
     /// The ReferenceGrants of a namespace.

@@ -17,6 +17,7 @@ use crate::cache::ConditionType::{
 };
 use crate::cache::{Claim, CsiVolume, ResizeStatus, Volume};
 use crate::capability;
+use crate::capacity::ExpansionPromise;
 use crate::cluster::{ObjectKey, Patch};
 use crate::engine::{Halt, Job, Outcome, Plan, View, Work};
 use crate::events::EventReason;
@@ -207,7 +208,9 @@ impl Expansion {
             secrets: job.secret("controller-expand", self.csi.expand_secret.as_deref()).await?,
             volume_capability: Some(self.capability.clone()),
         };
-        let reply = job.call(|driver, timeout| driver.expand(request, timeout)).await?;
+        let promise = ExpansionPromise::new(&job.context, &self.volume, self.target);
+        let result = job.call(|driver, timeout| driver.expand(request, timeout)).await;
+        let reply = result.inspect_err(move |error| promise.failed(error))?;
         if reply.capacity_bytes < self.target {
             let message = format!(
                 "the reply to ControllerExpandVolume has capacity_bytes {}, and {} were required",

@@ -1,0 +1,102 @@
+//! The step before a claim's first request: it admits the claim's pod, or hands it back.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use smol_str::SmolStr;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::admission::{self, Candidate, Verdict};
+use super::ledger::Slot;
+use super::with_tracker;
+use crate::cache::{Claim, Coverage};
+use crate::cluster::Uid;
+use crate::engine::{Job, State};
+use crate::provision::hand_back;
+use crate::queue::{Failure, Key};
+
+/// Pods and claims come by different watches, so a claim can be ahead of its pod by a moment.
+const POD_DELAY: Duration = Duration::from_millis(100);
+
+/// Lasts for as long as the attempt does.
+pub struct Admitted<'a> {
+    job: &'a Job,
+    claim: Uid,
+}
+
+impl Drop for Admitted<'_> {
+    fn drop(&mut self) {
+        self.job.with(|state| {
+            if let Some(tracker) = &mut state.capacity {
+                tracker.attempt_ended(&self.claim, &state.journal);
+                tracker.wake();
+            }
+        });
+    }
+}
+
+/// Reserves room for the claim and the rest of its pod's. If there is none, and a fresh poll
+/// agrees, it gives them all back to the scheduler and fails.
+pub async fn admit<'a>(job: &'a Job, claim: &Claim) -> Result<Option<Admitted<'a>>, Failure> {
+    let applies = |_: &&SmolStr| job.with(|state| admission::applies(state));
+    let Some(node) = claim.selected_node.as_ref().filter(applies) else { return Ok(None) };
+    if job.with(|state| lacks_pod(state, claim)) {
+        sleep(POD_DELAY).await;
+    }
+    let mut verdict = job.with(|state| try_admit(state, claim, node))?;
+    if let Verdict::Refuse(candidate, _) = &verdict {
+        confirm(job, candidate).await;
+        verdict = job.with(|state| try_admit(state, claim, node))?;
+    }
+    let Verdict::Refuse(candidate, problem) = verdict else {
+        return Ok(Some(Admitted { job, claim: claim.meta.id.uid.clone() }));
+    };
+    job.context.metrics.capacity.count_admission("refused");
+    with_tracker(&job.context, |tracker| tracker.steer(&candidate, Instant::now()));
+    // A claim that is being worked on comes to the same verdict by itself.
+    for sibling in candidate.demand.needs.iter().map(|need| &need.claim) {
+        let key = Key::Provision(sibling.meta.id.clone());
+        if sibling.selected_node.is_some() && !job.with(|state| state.queue.is_busy(&key)) {
+            hand_back(job, &sibling.meta.id, node, problem.clone().into()).await;
+        }
+    }
+    Err(hand_back(job, &claim.meta.id, node, problem.into()).await)
+}
+
+fn lacks_pod(state: &State, claim: &Claim) -> bool {
+    state.cache.pods.coverage == Coverage::Following
+        && !state.cache.indexes.pods_by_claim.contains(claim.meta.key())
+}
+
+/// Judges and reserves under one lock, so that no two pods get the same room.
+fn try_admit(state: &mut State, claim: &Claim, node: &SmolStr) -> Result<Verdict, Failure> {
+    let is_unchanged = state.cache.claims.get(claim.meta.key()).is_some_and(|known| {
+        known.meta.id == claim.meta.id && known.selected_node == claim.selected_node
+    });
+    if !is_unchanged {
+        return Err(Failure::stale());
+    }
+    let verdict = admission::judge(state, claim, node);
+    if let (Verdict::Admit(candidate), Some(tracker)) = (&verdict, &mut state.capacity) {
+        tracker.admit(candidate, node, Instant::now());
+        tracker.wake();
+        state.metrics.capacity.count_admission("admitted");
+    }
+    Ok(verdict)
+}
+
+/// Waits for a new report on each account that refuses the candidate.
+async fn confirm(job: &Job, Candidate { demand, segment, .. }: &Candidate) {
+    let polls = with_tracker(&job.context, |tracker| {
+        let refusing =
+            demand.shape.fits(&tracker.ledger, *segment).filter(|(_, fit)| fit.is_refusal());
+        let slots = refusing.map(|(share, _)| Slot::new(&share.class, *segment));
+        let polls: Vec<_> =
+            slots.map(|slot| tracker.schedule.confirm(&slot, Instant::now())).collect();
+        tracker.wake();
+        polls
+    });
+    // Long enough for a poll under way and then ours. Past that, the last report has to do.
+    let patience = job.settings().config.provisioner.common.timeout.saturating_mul(2);
+    let _ = timeout(patience, join_all(polls.unwrap_or_default())).await;
+}

@@ -1,0 +1,171 @@
+//! What a pod's claims still need, and whether a segment has it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use chandler_crds::{CapacityState, format_size};
+use smol_str::SmolStr;
+
+use super::Tracker;
+use super::ledger::Ledger;
+use super::segments::SegmentId;
+use crate::cache::{Binding, Claim, SourceKind, Volume};
+use crate::cluster::ObjectKey;
+use crate::engine::State;
+
+/// A claim that has neither a volume nor a promise of room for one.
+#[derive(Clone, Debug)]
+pub struct Need {
+    pub claim: Arc<Claim>,
+    pub class: SmolStr,
+    pub bytes: i64,
+}
+
+/// What some claims ask of one class's account.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Share {
+    /// The largest claim of this class.
+    pub largest: i64,
+    pub class: SmolStr,
+    /// The sum and the number of the claims of every class in its pool.
+    pub total: i64,
+    pub claims: usize,
+}
+
+/// The shares of a demand, the one with the largest claim first. Replicas have equal shapes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Shape(pub Vec<Share>);
+
+/// The claims of this driver that must find room in one segment for a pod to run.
+#[derive(Clone, Debug, Default)]
+pub struct Demand {
+    pub(super) needs: Vec<Need>,
+    pub(super) shape: Shape,
+    /// The pod's volumes that exist, and tie it to some segments.
+    anchors: Vec<Arc<Volume>>,
+}
+
+/// How one share fares in a segment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fit {
+    /// It fits, and this much is left.
+    Leaves(i64),
+    /// The account is not fresh.
+    Unknown,
+    /// The class has no account in the segment.
+    NotOffered,
+    AboveMaximum(i64),
+    /// Only this much is free.
+    Short(i64),
+}
+
+impl Fit {
+    pub fn is_refusal(self) -> bool {
+        !matches!(self, Self::Leaves(_) | Self::Unknown)
+    }
+}
+
+impl Share {
+    pub fn fit(&self, ledger: &Ledger, segment: SegmentId) -> Fit {
+        let account = ledger.book(&self.class).and_then(|book| book.accounts.get(&segment));
+        let Some(account) = account else { return Fit::NotOffered };
+        match (account.report.and_then(|report| report.maximum), account.free()) {
+            _ if account.state() != CapacityState::Fresh => Fit::Unknown,
+            (_, Some(free)) if free < self.total => Fit::Short(free),
+            (Some(maximum), _) if maximum < self.largest => Fit::AboveMaximum(maximum),
+            (_, free) => Fit::Leaves(free.unwrap_or(0) - self.total),
+        }
+    }
+
+    /// Such as "2 claims need 8Gi of class fast together".
+    pub fn describe(&self) -> String {
+        let (size, class) = (format_size(self.total), &self.class);
+        match self.claims {
+            1 => format!("a claim needs {size} of class {class}"),
+            claims => format!("{claims} claims need {size} of class {class} together"),
+        }
+    }
+}
+
+impl Shape {
+    pub fn fits<'a>(
+        &'a self,
+        ledger: &'a Ledger,
+        segment: SegmentId,
+    ) -> impl Iterator<Item = (&'a Share, Fit)> {
+        self.0.iter().map(move |share| (share, share.fit(ledger, segment)))
+    }
+
+    /// What is left in the tightest account, if every share is known to fit.
+    pub fn leaves(&self, ledger: &Ledger, segment: SegmentId) -> Option<i64> {
+        self.fits(ledger, segment).try_fold(i64::MAX, |least, (_, fit)| match fit {
+            Fit::Leaves(left) => Some(least.min(left)),
+            _ => None,
+        })
+    }
+}
+
+impl Demand {
+    /// The demand of these claims, which must be distinct.
+    pub fn of(state: &State, claims: impl Iterator<Item = ObjectKey>) -> Self {
+        let mut demand = Self::default();
+        let Some(tracker) = &state.capacity else { return demand };
+        for claim in claims.filter_map(|key| state.cache.claims.get(&key)) {
+            let uid = &claim.meta.id.uid;
+            let name = claim.volume.clone().unwrap_or_else(|| state.settings.volume_name(uid));
+            match state.cache.volumes.named(&name) {
+                Some(volume) if volume.affinity.is_empty() => {}
+                Some(volume) => demand.anchors.push(volume.clone()),
+                None if state.journal.mentions(&name) || tracker.holds.contains(uid) => {}
+                None => demand.needs.extend(need(tracker, claim)),
+            }
+        }
+        demand.shape = shape(&tracker.ledger, &demand.needs);
+        demand
+    }
+
+    /// The segments that the pod's existing volumes tie it to; `None` if there are none.
+    pub(super) fn anchored_to(&self, tracker: &Tracker) -> Option<Vec<SegmentId>> {
+        let each = self.anchors.iter().map(|volume| tracker.segments.matching(&volume.affinity));
+        each.reduce(|all, next| all.into_iter().filter(|id| next.contains(id)).collect())
+    }
+
+    /// Whether some segment is known to have room. It looks at the roomiest first.
+    pub(super) fn fits_somewhere(&self, tracker: &Tracker) -> bool {
+        let fits = |segment| self.shape.leaves(&tracker.ledger, segment).is_some();
+        if let Some(segments) = self.anchored_to(tracker) {
+            return segments.into_iter().any(fits);
+        }
+        let Some(share) = self.shape.0.first() else { return true };
+        let fresh = tracker.ledger.book(&share.class).into_iter().flat_map(|book| &book.fresh);
+        fresh.rev().take_while(|(free, _)| *free >= share.total).any(|&(_, segment)| fits(segment))
+    }
+}
+
+fn need(tracker: &Tracker, claim: &Arc<Claim>) -> Option<Need> {
+    let class = claim.class.as_ref().filter(|class| tracker.ledger.book(class).is_some())?;
+    // A populator makes a claim of its own for the volume.
+    let is_populated =
+        claim.source.as_ref().is_some_and(|source| matches!(source.kind, SourceKind::Other { .. }));
+    let is_late = tracker.classes.get(class)?.binding == Binding::WaitForFirstConsumer;
+    let bytes =
+        claim.request.ok().filter(|_| is_late && !is_populated && claim.volume.is_none())?;
+    Some(Need { claim: claim.clone(), class: class.clone(), bytes })
+}
+
+fn shape(ledger: &Ledger, needs: &[Need]) -> Shape {
+    let pool = |class: &str| ledger.book(class).map(|book| &book.pool);
+    let (mut largest, mut sums) = (BTreeMap::new(), BTreeMap::new());
+    for Need { class, bytes, .. } in needs {
+        largest.entry(class).and_modify(|most| *most = *bytes.max(most)).or_insert(*bytes);
+        let (total, claims): &mut (i64, usize) = sums.entry(pool(class)).or_default();
+        (*total, *claims) = (total.saturating_add(*bytes), *claims + 1);
+    }
+    let share = |(class, largest): (&SmolStr, i64)| {
+        let (total, claims) = sums.get(&pool(class)).copied().unwrap_or_default();
+        Share { largest, class: class.clone(), total, claims }
+    };
+    let mut shares: Vec<_> = largest.into_iter().map(share).collect();
+    shares.sort_unstable_by(|a, b| b.cmp(a));
+    Shape(shares)
+}

@@ -1,0 +1,214 @@
+//! Watches and writes the native objects, on requests that take no slot from operations.
+
+use std::convert::Infallible;
+use std::future::pending;
+use std::time::Duration;
+
+use chandler_crds::DRIVER_LABEL;
+use chandler_crds::quantity::from_bytes;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
+use tracing::{debug, warn};
+
+use super::objects::{Task, Write};
+use super::{Signals, rows, with_tracker};
+use crate::cache::{Figures, MetadataOnly, Published};
+use crate::cluster::{Api, ApiError, Need, ObjectKey, Patch, Query, Refusal, Resource, Watch};
+use crate::config::Retry;
+use crate::election::Term;
+use crate::engine::Context;
+use crate::names::USUAL_MAXIMUM;
+use crate::settings::Settings;
+
+const MANAGED_BY_LABEL: &str = "csi.storage.k8s.io/managed-by";
+/// The Go provisioner's value, so that each of us adopts the other's objects.
+const MANAGER: &str = "external-provisioner";
+const MAX_WRITING: usize = 8;
+/// The least gap between two writes of one object: each makes the scheduler retry waiting pods.
+const WRITE_GAP: Duration = Duration::from_millis(250);
+/// How long the watch may take to show a write. A create that is repeated makes a duplicate.
+const SEEN_TIMEOUT: Duration = Duration::from_secs(10);
+const RETRY: Retry = Retry { start: Duration::from_millis(500), max: Duration::from_secs(30) };
+
+struct Publisher<'a> {
+    context: &'a Context,
+    api: Api,
+    namespace: &'a str,
+    manager: String,
+}
+
+pub async fn run(context: &Context, term: &Term, signals: &Signals) -> Infallible {
+    let settings = &context.settings;
+    let config = settings.config.capacity.publish.as_ref();
+    let Some(config) = config.filter(|_| settings.capabilities.capacity) else {
+        return pending().await;
+    };
+    let publisher = Publisher {
+        context,
+        api: context.api.background().limited(config.rate_limit).during(term),
+        namespace: &config.namespace,
+        manager: manager(settings.node.as_ref().map(|local| local.name.as_str())),
+    };
+    let query = Query {
+        namespace: config.namespace.as_str().into(),
+        labels: Some(format!(
+            "{DRIVER_LABEL}={},{MANAGED_BY_LABEL}={}",
+            settings.driver, publisher.manager
+        )),
+        ..Query::all(Resource::CAPACITIES)
+    };
+    let mut watch = Watch::new(&context.api, query, Need::Required);
+    let follow = watch.run(|event| {
+        with_tracker(context, |tracker| tracker.object_event(event));
+    });
+    tokio::join!(biased; follow, publisher.run(signals)).0
+}
+
+impl Publisher<'_> {
+    async fn run(&self, signals: &Signals) -> Infallible {
+        let mut running = FuturesUnordered::new();
+        loop {
+            with_tracker(self.context, |tracker| {
+                while tracker.objects.writing < MAX_WRITING
+                    && let Some((task, write)) = tracker.next_write()
+                {
+                    running.push(self.carry_out(task, write, signals));
+                }
+            });
+            tokio::select! {
+                biased;
+                Some(()) = running.next() => {}
+                () = signals.objects.notified() => {}
+            }
+        }
+    }
+
+    /// Writes, and keeps the task busy until the watch shows the result and a pause has passed.
+    async fn carry_out(&self, task: Task, write: Write, signals: &Signals) {
+        let (verb, result) = self.send(&write).await;
+        self.context.metrics.capacity.count_write(verb, result.is_ok());
+        let failures = with_tracker(self.context, |t| t.objects.written(&task, result.is_ok()));
+        signals.objects.notify_one();
+        match result {
+            Ok((key, version)) => {
+                tokio::join!(biased; self.until_seen(&key, version), sleep(WRITE_GAP));
+            }
+            Err(error) => {
+                match (error.refusal, failures) {
+                    (Refusal::NotFound | Refusal::Conflict, Some(1)) => debug!("{error}"),
+                    _ => warn!("{error}"),
+                }
+                sleep(RETRY.gap(failures.unwrap_or(1))).await;
+            }
+        }
+        with_tracker(self.context, |tracker| tracker.objects.release(task));
+    }
+
+    async fn until_seen(&self, key: &ObjectKey, version: u64) {
+        let seen = with_tracker(self.context, |tracker| tracker.objects.when_seen(key, version));
+        if let Some(seen) = seen.flatten()
+            && timeout(SEEN_TIMEOUT, seen).await.is_err()
+        {
+            with_tracker(self.context, |tracker| tracker.objects.stop_waiting(key));
+        }
+    }
+
+    /// Returns the verb, and the object with the version that shows the write.
+    async fn send(&self, write: &Write) -> (&'static str, Result<(ObjectKey, u64), ApiError>) {
+        let (api, settings) = (&self.api, &*self.context.settings);
+        let written = |MetadataOnly { metadata }| {
+            (ObjectKey::new(metadata.namespace.clone(), metadata.name.clone()), metadata.version())
+        };
+        match write {
+            Write::Create { class, labels, figures } => {
+                let mut object = json!({
+                    "apiVersion": Resource::CAPACITIES.api_version,
+                    "kind": Resource::CAPACITIES.kind,
+                    "metadata": {
+                        "generateName": "csisc-",
+                        "labels": { DRIVER_LABEL: settings.driver, MANAGED_BY_LABEL: self.manager },
+                        "ownerReferences": Vec::from_iter(&settings.capacity_owner),
+                    },
+                    "storageClassName": class,
+                    "nodeTopology": rows::selector(labels),
+                });
+                set_figures(&mut object, figures);
+                (
+                    "create",
+                    api.create(Resource::CAPACITIES, self.namespace, &object).await.map(written),
+                )
+            }
+            Write::Update(object, figures) => {
+                let patch = Patch::Strategic(update(settings, object, figures));
+                (
+                    "patch",
+                    api.patch(Resource::CAPACITIES, object.meta.key(), &patch).await.map(written),
+                )
+            }
+            Write::Delete(object) => {
+                let result = api.delete(Resource::CAPACITIES, &object.meta.id).await;
+                ("delete", result.map(|()| (object.meta.key().clone(), u64::MAX)))
+            }
+        }
+    }
+}
+
+fn set_figures(object: &mut Value, figures: &Figures) {
+    object["capacity"] = json!(figures.capacity.map(from_bytes));
+    object["maximumVolumeSize"] = json!(figures.maximum.map(from_bytes));
+    if let Some(usual) = figures.usual_maximum {
+        let text = usual.map_or_else(|| "none".to_owned(), |bytes| from_bytes(bytes).0);
+        object["metadata"]["annotations"][USUAL_MAXIMUM] = text.into();
+    }
+}
+
+fn update(settings: &Settings, object: &Published, figures: &Figures) -> Value {
+    let mut patch = json!({ "metadata": {
+        "uid": object.meta.id.uid,
+        "annotations": { USUAL_MAXIMUM: null },
+    }});
+    set_figures(&mut patch, figures);
+    if let Some(owner) = &settings.capacity_owner {
+        // An object may have only one controller, so ours takes the place of the last.
+        let former = object.controller.iter().filter(|uid| **uid != owner.uid);
+        let removal = former.map(|uid| json!({ "$patch": "delete", "uid": uid }));
+        patch["metadata"]["ownerReferences"] = removal.chain([json!(owner)]).collect();
+    }
+    patch
+}
+
+/// The `managed-by` label, shortened exactly as the Go provisioner shortens it.
+fn manager(node: Option<&str>) -> String {
+    const MAX_LABEL: usize = 63;
+    let hash = |text: &str| {
+        text.bytes()
+            .fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
+    };
+    let Some(node) = node else { return MANAGER.to_owned() };
+    let whole = format!("{MANAGER}-{node}");
+    if whole.len() <= MAX_LABEL {
+        return whole;
+    }
+    let tail = format!("-{:08x}-{node}", hash(MANAGER));
+    match MANAGER.get(..MAX_LABEL.saturating_sub(tail.len())) {
+        Some(head) if !head.is_empty() => format!("{head}{tail}"),
+        _ => format!("{MANAGER}-{:08x}", hash(&whole)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_node_name_is_shortened_as_the_go_provisioner_does() {
+        let of = |length| manager(Some(&"n".repeat(length)));
+        assert_eq!(manager(None), "external-provisioner");
+        assert_eq!(of(42), format!("external-provisioner-{}", "n".repeat(42)));
+        assert_eq!(of(43), format!("external-p-53f40b57-{}", "n".repeat(43)));
+        assert_eq!(of(52), format!("e-53f40b57-{}", "n".repeat(52)));
+        assert_eq!(of(53), "external-provisioner-698d23b8");
+    }
+}

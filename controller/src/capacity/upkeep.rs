@@ -1,0 +1,98 @@
+//! The tracker's loops, which carry the ledger's changes to everything that shows them.
+
+use std::convert::Infallible;
+use std::future::pending;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+use tracing::warn;
+
+use super::{Signals, poll, publish, rows, with_tracker};
+use crate::election::Term;
+use crate::engine::{Context, State};
+use crate::queue::Topic;
+
+/// Changes within this time make one watch event and one write.
+const COALESCE: Duration = Duration::from_millis(20);
+/// A review plans every claim that waits for room, so it is done no more often than this.
+const REVIEW_GAP: Duration = Duration::from_millis(250);
+
+/// Runs for as long as the provisioner's term.
+pub async fn run(context: &Context, term: &Term) -> Infallible {
+    let settings = &context.settings;
+    if settings.config.capacity.publish.is_some() && !settings.capabilities.capacity {
+        warn!("--enable-capacity has no effect: the driver lacks GET_CAPACITY");
+    }
+    let Some(signals) = with_tracker(context, |tracker| tracker.signals.clone()) else {
+        return pending().await;
+    };
+    let (never, ..) = tokio::join!(
+        biased;
+        poll::run(context, term, &signals),
+        run_changes(context, &signals),
+        run_reviews(context, &signals),
+        publish::run(context, term, &signals),
+    );
+    never
+}
+
+async fn run_changes(context: &Context, signals: &Signals) -> Infallible {
+    loop {
+        context.with(spread_changes);
+        signals.changes.notified().await;
+        sleep(COALESCE).await;
+    }
+}
+
+pub fn spread_changes(state: &mut State) {
+    let (Some(tracker), sinks) = (&mut state.capacity, state.rows.sinks.as_ref()) else { return };
+    for id in std::mem::take(&mut tracker.segments.changed) {
+        if let Some((sinks, row)) =
+            sinks.and_then(|sinks| Some((sinks, rows::segment(tracker, id)?)))
+        {
+            sinks.segments.put(row);
+        }
+    }
+    for slot in std::mem::take(&mut tracker.ledger.changed) {
+        if let Some((sinks, row)) =
+            sinks.and_then(|sinks| Some((sinks, rows::capacity(tracker, &slot)?)))
+        {
+            sinks.capacities.put(row);
+        }
+        if let Some(labels) = tracker.segments.get(slot.segment).map(|m| m.labels.clone()) {
+            let steered = tracker.steering.classes_with(&slot.class);
+            for class in steered.chain([&slot.class]).cloned().collect::<Vec<_>>() {
+                tracker.outdate_object(&class, &labels);
+            }
+        }
+        tracker.moved.insert(slot.class);
+    }
+    if !tracker.moved.is_empty() {
+        tracker.signals.review.notify_one();
+    }
+}
+
+async fn run_reviews(context: &Context, signals: &Signals) -> Infallible {
+    loop {
+        let has_deadlines = context.with(|state| review(state, Instant::now()));
+        sleep(REVIEW_GAP).await;
+        if !has_deadlines {
+            signals.review.notified().await;
+        }
+    }
+}
+
+/// Returns whether there are holds or steered pods, which end by the clock.
+pub fn review(state: &mut State, now: Instant) -> bool {
+    let Some(tracker) = &mut state.capacity else { return false };
+    tracker.age_holds(&state.journal, now);
+    tracker.age_steering(now);
+    state.metrics.capacity.show(tracker);
+    let moved = std::mem::take(&mut tracker.moved);
+    let has_deadlines = !tracker.holds.is_empty() || tracker.steering.pods() > 0;
+    tracker.wake();
+    for class in moved {
+        state.notify(&Topic::Capacity(class));
+    }
+    has_deadlines
+}
