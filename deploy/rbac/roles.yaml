@@ -1,7 +1,8 @@
 # Every right that Chandler uses. The end-to-end tests run it under exactly these roles.
 #
 # With the API on, also bind the built-in Role `extension-apiserver-authentication-reader`
-# in kube-system to Chandler's service account.
+# in kube-system to Chandler's service account. Chandler's own certificates and
+# --unregister-with-namespace take rights on named objects, which ../kustomize/rbac.yaml has.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -7,3 +7,6 @@ mod elf;
 mod image;
 
 pub use image::{Layer, chandler_images};
+
+/// The roles that grant every right that Chandler uses, as YAML.
+pub const ROLES: &str = include_str!("../rbac/roles.yaml");

@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use serde::Deserialize;
 
-const DOCUMENTED: &str = include_str!("../../deploy/rbac/roles.yaml");
 const READ: &str = "get list watch";
 const EVENTS: &str = "list watch create update patch";
 const STORAGE: &str = "storage.k8s.io";
@@ -73,7 +72,8 @@ impl Rights {
             rules: Vec<PolicyRule>,
         }
         #[expect(clippy::expect_used, reason = "the file is compiled in, and every test reads it")]
-        let roles: Vec<Role> = serde_saphyr::from_multiple(DOCUMENTED).expect("valid roles");
+        let roles: Vec<Role> =
+            serde_saphyr::from_multiple(chandler_deploy::ROLES).expect("valid roles");
         let mut rights = Self::default();
         for Role { kind, rules } in roles {
             for rule in rules {

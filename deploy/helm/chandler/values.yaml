@@ -100,7 +100,8 @@ securityContext:
 podSecurityContext: {}
 podAnnotations: {}
 podLabels: {}
-priorityClassName: system-cluster-critical
+# system-cluster-critical suits it, but some clusters allow that class only in kube-system.
+priorityClassName: ""
 hostNetwork: false
 terminationGracePeriodSeconds: 30
 nodeSelector:

@@ -114,7 +114,7 @@ fn the_chart_grants_the_documented_rights_and_no_others_but_on_named_objects() -
         let helm = Helm::new(bed, "rights", &bed.namespace);
         let all =
             values(bed).with(json!({"capacity": {"enabled": true}, "rbac": {"secrets": true}}));
-        let documented = objects(&std::fs::read_to_string(deploy::path("rbac/roles.yaml"))?)?;
+        let documented = objects(chandler_deploy::ROLES)?;
         let granted = grants(&objects(&helm.template(&all).await?)?, &bed.api_group);
         assert_eq!(granted, grants(&documented, &bed.api_group));
 

@@ -1,5 +1,7 @@
 //! The namespaces that keep the node apart from the machine.
 
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use chandler_e2e::prelude::*;
@@ -34,9 +36,21 @@ pub async fn run_again() -> Result<()> {
     command.args(["--net", "--mount", "--uts", "--pid", "--fork", "--mount-proc", "--kill-child"]);
     command.arg(env::current_exe()?).args(env::args_os().skip(1)).arg("--isolated");
     command.env("TMPDIR", "/run");
+    let before = container_cgroups();
     let status = tokio::process::Command::from(command).status().await;
+    // No namespace takes these with it. The kernel refuses to remove one that is in use.
+    for cgroup in container_cgroups().difference(&before) {
+        fs::remove_dir(cgroup).ok();
+    }
     ensure!(status.context("cannot run unshare")?.success(), "the node test failed");
     Ok(())
+}
+
+/// The cgroups of containerd's pods, in the one hierarchy of cgroup v2 or in each of v1.
+fn container_cgroups() -> BTreeSet<PathBuf> {
+    let children = |dir: &Path| fs::read_dir(dir).into_iter().flatten().flatten().map(|e| e.path());
+    let root = Path::new("/sys/fs/cgroup");
+    children(root).chain([root.to_owned()]).flat_map(|dir| children(&dir.join("k8s.io"))).collect()
 }
 
 /// Gives the new namespaces their folders and their network.

@@ -54,12 +54,6 @@ impl Node {
         bed.until(NODE, NODE_NAME, is_ready).await?;
         Ok(Self { _kubelet: kubelet, _containerd: containerd })
     }
-
-    /// Ends the pods in good order: cgroups are the one thing that no namespace takes with it.
-    pub async fn stop(self, bed: &Bed) -> Result<()> {
-        bed.kubectl(["delete", "deployments,pods", "--all", "--grace-period=1"]).await?;
-        wait("the pods to end", async || Ok(bed.list(POD).await?.is_empty())).await
-    }
 }
 
 /// Stands in for kube-proxy, for the one Service that pods use.

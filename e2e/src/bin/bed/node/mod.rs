@@ -46,7 +46,7 @@ pub async fn run(options: Options) -> Result<()> {
     isolation::furnish().await?;
     let cluster = Cluster::start(kubelet::cluster_options()).await?;
     Bed::run_alone(cluster, "storage", async |bed| {
-        let node = step("start the node", kubelet::Node::start(bed)).await?;
+        let _node = step("start the node", kubelet::Node::start(bed)).await?;
         step("load the images", images::load(bed, options.programs.as_deref())).await?;
         step("register the driver's node plugin", workload::start_node_plugin(bed)).await?;
         if options.only != Some(Test::Swap) {
@@ -55,7 +55,7 @@ pub async fn run(options: Options) -> Result<()> {
         if options.only != Some(Test::Chart) {
             swap::run(bed, options.programs.is_some()).await?;
         }
-        step("stop the node", node.stop(bed)).await
+        Ok(())
     })
     .await
 }

@@ -12,6 +12,7 @@ use super::{step, workload};
 const NAME: &str = "installed";
 
 pub async fn run(bed: &Bed, from_go: bool) -> Result<()> {
+    step("a wrong flag shows in the pod's status", wrong_flag(bed)).await?;
     bed.account(NAME, &Rights::stock(&Sidecar::ALL)).await?;
     bed.create(deployment(bed)).await?;
     bed.create(bed.claim("old", "immediate", "1Gi")).await?;
@@ -49,6 +50,17 @@ pub async fn run(bed: &Bed, from_go: bool) -> Result<()> {
         workload::delete_claims(bed).await
     })
     .await
+}
+
+async fn wrong_flag(bed: &Bed) -> Result<()> {
+    let image = images::chandler_as(Sidecar::Attacher);
+    let container = json!({"name": "attacher", "image": image, "args": ["--timout=1m"]});
+    let spec = json!({"spec": {"restartPolicy": "Never", "containers": [container]}});
+    bed.create(POD.named("mistyped").with(spec)).await?;
+    let pod = bed.until(POD, "mistyped", |pod| pod["status"]["phase"] == "Failed").await?;
+    let message = pod.text("/status/containerStatuses/0/state/terminated/message");
+    ensure!(message.contains("did you mean --timeout?"), "its message is {message:?}");
+    Ok(())
 }
 
 /// A controller as drivers' charts write it: each sidecar has an image, arguments and the socket.

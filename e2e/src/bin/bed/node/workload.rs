@@ -105,10 +105,14 @@ pub async fn expect_text(bed: &Bed, claim: &str, text: &str) -> Result<()> {
     Ok(())
 }
 
-/// Grows a claim that is in use. Its status changes only once the kubelet has done its part.
+/// Grows a claim that is in use, which takes the kubelet's help.
 pub async fn grow(bed: &Bed, claim: &str, size: &str) -> Result<()> {
+    let on_node = async || anyhow::Ok(backend(bed).calls_of(Method::NodeExpandVolume).await?.len());
+    let before = on_node().await?;
     bed.resize(claim, size).await?;
-    bed.until(CLAIM, claim, |claim| claim["status"]["capacity"]["storage"] == size).await.map(drop)
+    bed.until(CLAIM, claim, |claim| claim["status"]["capacity"]["storage"] == size).await?;
+    ensure!(on_node().await? > before, "the kubelet was not asked to grow the file system");
+    Ok(())
 }
 
 /// Deletes every claim, and checks that the backend ends up empty.
