@@ -11,3 +11,4 @@ mod rights;
 mod start_up;
 mod telemetry;
 mod test_bed;
+mod volumes;

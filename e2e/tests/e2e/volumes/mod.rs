@@ -1,0 +1,13 @@
+//! What the three sidecars do for a volume, done by Chandler with no more than their rights.
+
+mod attach;
+mod bad_input;
+mod expand;
+mod load;
+mod modify;
+mod per_node;
+mod provision;
+mod rig;
+mod sources;
+mod topology;
+mod wake_ups;
