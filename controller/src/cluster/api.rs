@@ -9,6 +9,7 @@ use kube::client::Body;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tokio::sync::SemaphorePermit;
 
 use super::error::Status;
 use super::throttle::{Bucket, Gate};
@@ -292,8 +293,8 @@ impl Api {
         if let Some(bucket) = &self.bucket {
             bucket.take().await;
         }
-        let _slot = if self.background { None } else { self.gate.enter().await };
-        let body = read(&request, self.open(&request).await?).await?;
+        let (response, _slot) = self.send(&request, !self.background).await?;
+        let body = read(&request, response).await?;
         // serde's own message quotes the value that it choked on, which may be a secret's.
         serde_json::from_slice(&body).map_err(|error| {
             let place = format!(
@@ -305,19 +306,29 @@ impl Api {
         })
     }
 
-    /// Sends a request, again while the server answers 429, and returns a successful response.
+    /// Starts a watch, which takes no slot.
     pub(super) async fn open(&self, request: &Request) -> Result<Response<Body>, ApiError> {
+        Ok(self.send(request, false).await?.0)
+    }
+
+    /// Sends a request, again while the server answers 429, and returns a successful response.
+    async fn send(
+        &self,
+        request: &Request,
+        takes_slot: bool,
+    ) -> Result<(Response<Body>, Option<SemaphorePermit<'_>>), ApiError> {
         let mut retries = 0;
         loop {
+            let slot = if takes_slot { self.gate.enter().await } else { None };
             self.gate.unpaused().await;
             if self.term.as_ref().is_some_and(|term| !term.is_valid()) {
                 return Err(request.error(Refusal::Rejected, "the Lease has run out"));
             }
             let response = within_deadline(request, self.client.send(request.to_http()?)).await?;
             match response.status() {
-                code if code.is_success() => return Ok(response),
+                code if code.is_success() => return Ok((response, slot)),
                 StatusCode::TOO_MANY_REQUESTS if retries < THROTTLED_RETRIES => {
-                    self.gate.pause(retry_after(&response));
+                    self.gate.refused(slot, retry_after(&response));
                     retries += 1;
                 }
                 code => {

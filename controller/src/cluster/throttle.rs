@@ -1,4 +1,4 @@
-//! Paces requests: a bound on those in flight, a pause after a 429, and optional fixed rates.
+//! Paces requests: a bound on those in flight, which a 429 narrows, and optional fixed rates.
 
 use std::time::Duration;
 
@@ -10,13 +10,24 @@ use crate::config::RateLimit;
 
 /// Each request in flight takes a connection. More than this only queue inside kube-apiserver.
 const MAX_IN_FLIGHT: usize = 24;
+/// How long a narrowed bound must go without a 429 before it doubles. Each try that overshoots
+/// costs everyone a pause of a second or more.
+const WIDEN_AFTER: Duration = Duration::from_secs(5);
 
 /// What all requests of the process share.
 #[derive(Debug)]
 pub(super) struct Gate {
     slots: Semaphore,
+    bound: Mutex<Bound>,
     paused_until: Mutex<Instant>,
     last_entered: Mutex<Instant>,
+}
+
+/// How many slots exist, free or taken.
+#[derive(Debug)]
+struct Bound {
+    slots: usize,
+    since: Instant,
 }
 
 impl Gate {
@@ -24,6 +35,7 @@ impl Gate {
         let now = Instant::now();
         Self {
             slots: Semaphore::new(MAX_IN_FLIGHT),
+            bound: Bound { slots: MAX_IN_FLIGHT, since: now }.into(),
             paused_until: now.into(),
             last_entered: now.into(),
         }
@@ -33,6 +45,7 @@ impl Gate {
     pub async fn enter(&self) -> Option<SemaphorePermit<'_>> {
         let slot = self.slots.acquire().await.ok();
         self.unpaused().await;
+        self.widen();
         *self.last_entered.lock() = Instant::now();
         slot
     }
@@ -48,9 +61,29 @@ impl Gate {
     }
 
     /// Holds back every request, since the server asked one of them to wait.
-    pub fn pause(&self, length: Duration) {
+    ///
+    /// The bound shrinks to the other requests in flight. Otherwise all would be sent at once after
+    /// the pause, most would be refused again, and the server would ask for ever longer pauses.
+    pub fn refused(&self, slot: Option<SemaphorePermit<'_>>, pause: Duration) {
         let mut until = self.paused_until.lock();
-        *until = (*until).max(Instant::now() + length);
+        *until = (*until).max(Instant::now() + pause);
+        let Some(slot) = slot else { return };
+        let mut bound = self.bound.lock();
+        bound.since = *until;
+        bound.slots -= self.slots.forget_permits(MAX_IN_FLIGHT);
+        if bound.slots > 1 {
+            bound.slots -= 1;
+            slot.forget();
+        }
+    }
+
+    fn widen(&self) {
+        let mut bound = self.bound.lock();
+        while bound.slots < MAX_IN_FLIGHT && bound.since.elapsed() >= WIDEN_AFTER {
+            let added = bound.slots.min(MAX_IN_FLIGHT - bound.slots);
+            self.slots.add_permits(added);
+            *bound = Bound { slots: bound.slots + added, since: bound.since + WIDEN_AFTER };
+        }
     }
 
     pub fn idle_for(&self) -> Duration {
@@ -113,9 +146,28 @@ mod tests {
     async fn a_pause_holds_back_every_request() {
         let gate = Gate::new();
         let start = Instant::now();
-        gate.pause(Duration::from_secs(3));
-        gate.pause(Duration::from_secs(1));
+        gate.refused(None, Duration::from_secs(3));
+        gate.refused(None, Duration::from_secs(1));
         let _slot = gate.enter().await;
         assert_eq!(start.elapsed(), Duration::from_secs(3));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_429_narrows_the_bound_to_what_was_accepted_and_quiet_widens_it() {
+        let gate = Gate::new();
+        let mut slots = futures::future::join_all((0..10).map(|_| gate.enter())).await;
+        for slot in slots.drain(3..) {
+            gate.refused(slot, Duration::ZERO);
+        }
+        drop(slots);
+        for (quiet, bound) in [(0, 3), (1, 6), (5, MAX_IN_FLIGHT)] {
+            tokio::time::advance(WIDEN_AFTER * quiet).await;
+            drop(gate.enter().await);
+            assert_eq!(gate.slots.available_permits(), bound);
+        }
+        for _ in 0..2 {
+            gate.refused(gate.enter().await, Duration::ZERO);
+            assert_eq!(gate.slots.available_permits(), 1);
+        }
     }
 }
