@@ -166,10 +166,11 @@ fn the_in_use_guard_spares_the_driver_unless_it_is_switched_off() -> Result<()> 
         rig.attached(volume.name()).await?;
         rig.driver.inject(Fault::on(EXPAND).fail(Code::FailedPrecondition, "in use")).await?;
         rig.resize("data", "2Gi").await?;
-        rig.request(EXPAND, volume.name(), 1).await?;
-        rig.no_more(EXPAND, 1).await?;
+        rig.event_saying("data", "VolumeResizeFailed", "pod app uses it").await?;
+        let calls = rig.count(EXPAND).await?;
+        rig.no_more(EXPAND, calls).await?;
         rig.relaunch(&["--handle-volume-inuse-error=false"]).await?;
-        rig.request(EXPAND, volume.name(), 4).await.map(drop)
+        rig.request(EXPAND, volume.name(), calls + 5).await.map(drop)
     })
 }
 
