@@ -141,9 +141,16 @@ fn a_sweep_republishes_only_the_attachment_that_the_backend_dropped() -> Result<
             rig.attach(&rig.add_static(name, json!({})).await?).await?;
         }
         rig.no_more(PUBLISH, 5).await?;
-        rig.driver.drop_attachment("vol-5", &rig.name("n1")).await?;
-        rig.request(PUBLISH, &rig.name("e"), 2).await?;
-        rig.no_more(PUBLISH, 6).await?;
+        let last = rig.name("e");
+        let outdated = [json!({"device": null, "lun": "7"}), Value::Null];
+        for (repairs, metadata) in (1..).zip(outdated) {
+            let status = json!({"status": {"attachmentMetadata": metadata}});
+            rig.patch_status(ATTACHMENT, &last, status).await?;
+            rig.driver.drop_attachment("vol-5", &rig.name("n1")).await?;
+            let fresh = json!({"device": "/dev/test/vol-5"});
+            rig.until(ATTACHMENT, &last, |it| it["status"]["attachmentMetadata"] == fresh).await?;
+            rig.no_more(PUBLISH, 5 + repairs).await?;
+        }
         assert_eq!(rig.driver.attachments().await?.len(), 5);
 
         let pages = rig.driver.calls_of(Method::ListVolumes).await?;

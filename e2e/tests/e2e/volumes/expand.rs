@@ -29,6 +29,11 @@ async fn volume_size(rig: &Rig<'_>, volume: &Value) -> Result<String> {
     Ok(rig.get(VOLUME, volume.name()).await?.text("/spec/capacity/storage").to_owned())
 }
 
+async fn finish_as_kubelet(rig: &Rig<'_>, size: &str) -> Result<Value> {
+    let status = json!({"capacity": {"storage": size}, "conditions": null, "allocatedResourceStatuses": null});
+    rig.patch_status(CLAIM, "data", json!({"status": status})).await
+}
+
 #[test]
 fn an_expansion_ends_clean_and_keeps_what_another_writer_added_meanwhile() -> Result<()> {
     Rig::test(&["--timeout=5m"], async |rig| {
@@ -92,18 +97,37 @@ fn the_last_step_is_left_to_the_kubelet_when_the_driver_says_so() -> Result<()> 
             rig.event("data", "FileSystemResizeRequired").await?;
             rig.no_more(EXPAND, usize::from(!node_only)).await?;
 
-            let kubelet = json!({"status": {
-                "capacity": {"storage": "2Gi"},
-                "conditions": null,
-                "allocatedResourceStatuses": null,
-            }});
-            rig.patch_status(CLAIM, "data", kubelet).await?;
+            finish_as_kubelet(rig, "2Gi").await?;
             rig.until(VOLUME, volume.name(), |it| it.annotation(PRE_RESIZE).is_none())
                 .await
                 .map(drop)
         })?;
     }
     Ok(())
+}
+
+#[test]
+fn a_node_step_that_the_kubelet_has_already_taken_is_not_asked_for_again() -> Result<()> {
+    Rig::test_with(
+        &["--timeout=5m"],
+        |driver| driver.node_expansion = true,
+        async |rig| {
+            let volume = rig.provision(rig.claim("data", "plain", "1Gi")).await?;
+            let hold = rig.driver.inject(Fault::on(EXPAND).hold_reply()).await?;
+            rig.resize("data", "2Gi").await?;
+            rig.request(EXPAND, volume.name(), 1).await?;
+            // A kubelet that goes by the PersistentVolume's size can come between Chandler's two writes.
+            let done = finish_as_kubelet(rig, "2Gi").await?;
+            rig.driver.clear(hold).await?;
+            rig.until(VOLUME, volume.name(), |volume| {
+                volume["spec"]["capacity"]["storage"] == "2Gi"
+                    && volume.annotation(PRE_RESIZE).is_none()
+            })
+            .await?;
+            assert_eq!(rig.get(CLAIM, "data").await?["status"], done["status"]);
+            Ok(())
+        },
+    )
 }
 
 #[test]
@@ -130,7 +154,7 @@ fn a_false_size_or_a_timeout_is_never_recorded_as_success() -> Result<()> {
             rig.driver.clear(fault).await?;
         }
         grown(rig, "20Gi").await?;
-        let history = rig.history(&start).await?;
+        let history = history(rig, &start).await?;
         assert!(history.iter().all(|claim| ["10Gi", "20Gi"].contains(&claim.text(SIZE))));
         assert!(history.iter().any(|claim| claim.condition("ControllerResizeError").is_some()));
         Ok(())
@@ -219,7 +243,7 @@ fn a_crash_between_the_two_writes_invents_no_node_step() -> Result<()> {
         rig.relaunch(&[]).await?;
         grown(rig, "3Gi").await?;
         assert_eq!(volume_size(rig, &volume).await?, "3Gi");
-        for claim in rig.history(&start).await? {
+        for claim in history(rig, &start).await? {
             assert!(claim.condition("FileSystemResizePending").is_none(), "{claim}");
             assert!(!claim.text(STATE).starts_with("Node"), "{claim}");
         }

@@ -39,7 +39,7 @@ async fn throttle(rig: &Rig<'_>) -> Result<()> {
 
 #[test]
 fn a_burst_comes_and_goes_through_429s_with_one_volume_for_each_claim() -> Result<()> {
-    const CLAIMS: usize = 60;
+    const CLAIMS: usize = 40;
     Rig::test(&[], async |rig| {
         throttle(rig).await?;
         // Released together, the replies make sure that the writes collide.

@@ -111,3 +111,29 @@ fn an_uncertain_modification_is_finished_before_the_next_even_after_a_restart() 
         settles_on(rig, volume, "lead").await
     })
 }
+
+#[test]
+fn a_modification_carries_its_secret_and_a_refused_one_can_be_withdrawn() -> Result<()> {
+    test(&[], async |rig, _| {
+        rig.create(rig.secret("login", &[("key", "value")])).await?;
+        let parameters = json!({
+            "csi.storage.k8s.io/controller-modify-secret-name": "login",
+            "csi.storage.k8s.io/controller-modify-secret-namespace": rig.namespace,
+        });
+        rig.add_class("secret", parameters).await?;
+        let volume = rig.provision(rig.claim("bare", "secret", "1Gi")).await?;
+        rig.driver.inject(Fault::on(MODIFY).fail(Code::InvalidArgument, "no")).await?;
+        rig.patch(CLAIM, "bare", wanting(rig, "gold")).await?;
+        assert_eq!(rig.request(MODIFY, volume.name(), 1).await?["secrets"]["key"], "value");
+        rig.until(CLAIM, "bare", |claim| claim.text(STATE) == "Infeasible").await?;
+
+        let none = spec(json!({"volumeAttributesClassName": null}));
+        let withdrawn = rig.patch(CLAIM, "bare", none).await;
+        assert_eq!(withdrawn.is_ok(), rig.cluster.minor() >= 34, "{withdrawn:?}");
+        if withdrawn.is_ok() {
+            rig.event("bare", "VolumeModifyCanceled").await?;
+            rig.until(CLAIM, "bare", |claim| claim.condition("ModifyingVolume").is_none()).await?;
+        }
+        Ok(())
+    })
+}

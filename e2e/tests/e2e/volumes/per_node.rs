@@ -55,10 +55,18 @@ fn each_instance_serves_only_its_node_and_competes_only_for_what_fits() -> Resul
             assert_eq!(calls, [(Method::CreateVolume, node), (Method::DeleteVolume, node)]);
         }
 
-        bed.create(bed.claim("contested", "any", "1Gi")).await?;
+        // The first winner's refusal reopens the contest.
+        let refusal = Fault::on(Method::CreateVolume).fail(Code::ResourceExhausted, "full");
+        driver.inject(refusal.times(1)).await?;
+        let start = bed.create(bed.claim("contested", "any", "1Gi")).await?;
         bed.bound("contested").await?;
-        let creates = async || Ok(driver.calls_of(Method::CreateVolume).await?.len() == 4);
-        stays(A_WHILE, "each claim that fits was created once", creates).await?;
+        let history = history(bed, &start).await?;
+        let mut taken: Vec<_> =
+            history.iter().map(|it| it.annotation(SELECTED_NODE).is_some()).collect();
+        taken.dedup();
+        assert_eq!(taken, [false, true, false, true]);
+        let creates = async || Ok(driver.calls_of(Method::CreateVolume).await?.len() == 5);
+        stays(A_WHILE, "only a winner called the driver", creates).await?;
         assert_eq!(bed.get(CLAIM, "huge").await?.annotation(SELECTED_NODE), None);
         Ok(())
     })

@@ -134,21 +134,21 @@ impl<'a> Rig<'a> {
         let what = format!("{method:?} was called {than} times");
         stays(A_WHILE, &what, async || Ok(self.count(method).await? == than)).await
     }
+}
 
-    /// Every version that a claim has had since `start`.
-    pub async fn history(&self, start: &Value) -> Result<Vec<Value>> {
-        let path = format!(
-            "{}?watch=true&timeoutSeconds=1&resourceVersion={}&fieldSelector=metadata.name={}",
-            self.path(CLAIM),
-            start.text("/metadata/resourceVersion"),
-            start.name(),
-        );
-        let version = |line| Ok(serde_json::from_str::<Value>(line)?["object"].take());
-        let events = self.get_text(&path).await?;
-        let versions: Vec<_> = events.lines().map(version).collect::<Result<_>>()?;
-        ensure!(versions.last().is_some_and(|last| last.uid() == start.uid()), "{events}");
-        Ok(versions)
-    }
+/// Every version that a claim has had since `start`.
+pub async fn history(bed: &Bed, start: &Value) -> Result<Vec<Value>> {
+    let path = format!(
+        "{}?watch=true&timeoutSeconds=1&resourceVersion={}&fieldSelector=metadata.name={}",
+        bed.path(CLAIM),
+        start.text("/metadata/resourceVersion"),
+        start.name(),
+    );
+    let version = |line| Ok(serde_json::from_str::<Value>(line)?["object"].take());
+    let events = bed.get_text(&path).await?;
+    let versions: Vec<_> = events.lines().map(version).collect::<Result<_>>()?;
+    ensure!(versions.last().is_some_and(|last| last.uid() == start.uid()), "{events}");
+    Ok(versions)
 }
 
 pub fn launch<'a>(bed: &'a Bed, flags: &[&str]) -> Launch<'a> {
