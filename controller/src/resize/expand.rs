@@ -6,6 +6,7 @@ use chandler_crds::{Reason, format_size, quantity};
 use chandler_csi::{
     CapacityRange, ControllerExpandVolumeRequest, ControllerExpandVolumeResponse, VolumeCapability,
 };
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use serde_json::json;
 use tonic::Code;
 use tracing::info;
@@ -240,43 +241,45 @@ impl Expansion {
         }
         job.patch::<Volume>(&self.volume.meta, Patch::Strategic(grown)).await?;
         info!(size = %size.0, awaits_node = reply.node_expansion_required, "expanded");
-
-        if reply.node_expansion_required {
-            let message = "The node grows the file system when a pod uses the volume.";
-            record(job, claim, |patch| match gates.recover_expansion_failure {
-                true => patch
-                    .condition(FileSystemResizePending, Some(message))
-                    .storage("allocatedResourceStatuses", ResizeStatus::NodeResizePending),
-                false => patch.condition(FileSystemResizePending, Some(message)).without(&[
-                    Resizing,
-                    ControllerResizeError,
-                    NodeResizeError,
-                ]),
-            })
-            .await?;
-            self.tell(job, EventReason::FileSystemResizeRequired, message);
-        } else {
-            record(job, claim, |patch| {
-                let patch = patch.storage("capacity", &size).without(&[
-                    Resizing,
-                    FileSystemResizePending,
-                    ControllerResizeError,
-                    NodeResizeError,
-                ]);
-                match gates.recover_expansion_failure {
-                    true => patch
-                        .storage("allocatedResourceStatuses", ())
-                        .annotation(NO_NODE_EXPANSION, Some("true")),
-                    false => patch,
-                }
-            })
-            .await?;
-            self.tell(
-                job,
-                EventReason::VolumeResizeSuccessful,
-                &format!("The volume now has {}", size.0),
-            );
+        match reply.node_expansion_required {
+            true => self.leave_to_node(job, claim, reply.capacity_bytes).await,
+            false => self.complete(job, claim, size).await,
         }
+    }
+
+    async fn leave_to_node(&self, job: &Job, claim: Claim, bytes: i64) -> Outcome {
+        let message = "The node grows the file system when a pod uses the volume.";
+        record(job, claim, |patch| {
+            // A kubelet that goes by the PV's size may be done already, and would not come again.
+            if patch.claim.capacity >= Some(bytes) {
+                return patch;
+            }
+            let patch = patch.condition(FileSystemResizePending, Some(message));
+            match job.settings().config.gates.recover_expansion_failure {
+                true => patch.storage("allocatedResourceStatuses", ResizeStatus::NodeResizePending),
+                false => patch.without(&[Resizing, ControllerResizeError, NodeResizeError]),
+            }
+        })
+        .await?;
+        self.tell(job, EventReason::FileSystemResizeRequired, message);
+        Ok(())
+    }
+
+    async fn complete(&self, job: &Job, claim: Claim, size: Quantity) -> Outcome {
+        let conditions =
+            [Resizing, FileSystemResizePending, ControllerResizeError, NodeResizeError];
+        record(job, claim, |patch| {
+            let patch = patch.storage("capacity", &size).without(&conditions);
+            match job.settings().config.gates.recover_expansion_failure {
+                true => patch
+                    .storage("allocatedResourceStatuses", ())
+                    .annotation(NO_NODE_EXPANSION, Some("true")),
+                false => patch,
+            }
+        })
+        .await?;
+        let message = format!("The volume now has {}", size.0);
+        self.tell(job, EventReason::VolumeResizeSuccessful, &message);
         Ok(())
     }
 

@@ -13,7 +13,8 @@ const MAX_CONFLICTS: u32 = 8;
 
 /// A patch of a claim's status that leaves alone whatever it does not name.
 pub(super) struct StatusPatch<'a> {
-    claim: &'a Claim,
+    /// The version that the patch applies to.
+    pub claim: &'a Claim,
     body: Value,
     conditions: Vec<Value>,
 }
