@@ -69,8 +69,9 @@ impl Attach {
         let reply = job.call(|driver, timeout| driver.publish(request, timeout)).await?;
         let mut metadata: Map<_, _> =
             reply.publish_context.into_iter().map(|(key, value)| (key, value.into())).collect();
-        if attachment.attached {
-            // An earlier publish may have left keys that this one lacks.
+        if attachment.has_metadata {
+            // An earlier publish may have left keys that this one lacks. With nothing to replace,
+            // kube-apiserver would drop the whole map along with the directive.
             metadata.insert("$patch".to_owned(), "replace".into());
         }
         set_status(

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
@@ -19,6 +20,8 @@ pub struct Attachment {
     pub node: SmolStr,
     pub source: AttachmentSource,
     pub attached: bool,
+    /// Whether `status.attachmentMetadata` is set.
+    pub has_metadata: bool,
     /// The message of `attachError`, or of `detachError` once it is being deleted.
     pub error: Option<Box<str>>,
     /// The node ID of the last attempt, by us or by the Go attacher.
@@ -86,6 +89,7 @@ impl Record for Attachment {
             node: spec.node_name,
             source,
             attached: status.attached,
+            has_metadata: status.attachment_metadata.is_some(),
             error: error.filter(|_| is_ours).map(|error| error.message),
             node_id: non_empty(metadata.annotations.node_id).filter(|_| is_ours),
             published: published.into(),
@@ -129,6 +133,7 @@ struct WireSource {
 #[serde(default, rename_all = "camelCase")]
 struct WireStatus {
     attached: bool,
+    attachment_metadata: Option<IgnoredAny>,
     attach_error: Option<WireError>,
     detach_error: Option<WireError>,
 }
