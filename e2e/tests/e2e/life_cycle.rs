@@ -63,6 +63,33 @@ fn a_volume_lives_its_whole_life_within_the_documented_rights() -> Result<()> {
 }
 
 #[test]
+fn published_and_served_capacity_follow_a_volume_through_its_life() -> Result<()> {
+    Bed::test(async |bed| {
+        let _driver = bed.driver().await?;
+        bed.create(bed.csi_driver()).await?;
+        let flags = ["--enable-capacity", "--capacity-ownerref-level=-1"];
+        let chandler = bed.chandler().args(flags).api().start().await?;
+        bed.register_api(chandler.secure_port).await?;
+        let free_is = async |size: &str| {
+            eventually(&format!("{size} to be free"), async || {
+                for rows in [bed.list(CAPACITY).await?, bed.rows("csistoragecapacities").await?] {
+                    let sizes: Vec<_> = rows.iter().map(|row| row.text("/capacity")).collect();
+                    ensure!(sizes == [size], "the sizes are {sizes:?}");
+                }
+                Ok(())
+            })
+            .await
+        };
+        let volume = provision_and_attach(bed).await?;
+        free_is("99Gi").await?;
+        grow(bed).await?;
+        free_is("98Gi").await?;
+        release(bed, &volume).await?;
+        free_is("100Gi").await
+    })
+}
+
+#[test]
 fn a_volume_lives_its_whole_life_with_none_of_the_optional_crds() -> Result<()> {
     let bare = ClusterOptions { journal: false, snapshots: false, ..Default::default() };
     Bed::private(bare, async |bed| {

@@ -2,7 +2,7 @@
 
 use chandler_e2e::prelude::*;
 
-use crate::life_cycle::{grow, provision_and_attach, release};
+use crate::life_cycle::{grow, provision_and_attach, release, whole_life};
 
 const QUICK_RETRY: &str = "--retry-interval-start=100ms";
 
@@ -47,6 +47,66 @@ fn events_have_the_sidecars_reasons_types_and_sources() -> Result<()> {
                 kind == "Warning",
                 "{event}"
             );
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn metrics_have_the_sidecars_names_labels_and_buckets() -> Result<()> {
+    Bed::test(async |bed| {
+        let driver = bed.driver().await?;
+        fail_once(&driver).await?;
+        let capacity = ["--enable-capacity", "--capacity-ownerref-level=-1"];
+        let launch = bed.chandler().args(capacity).args(["--leader-election", QUICK_RETRY]);
+        let chandler = launch.start().await?;
+        whole_life(bed, &driver).await?;
+
+        let (class, driver) = (bed.name("late"), &bed.driver_name);
+        let call = format!("driver_name={driver},method_name=/csi.v1.Controller/CreateVolume");
+        let provision = "controller_persistentvolumeclaim_provision";
+        let delete = "controller_persistentvolume_delete";
+        let mut exact = vec![
+            format!("csi_sidecar_operations_seconds_count {call},grpc_status_code=Internal 1"),
+            format!("csi_sidecar_operations_seconds_count {call},grpc_status_code=OK 1"),
+            format!("{provision}_total class={class},source= 1"),
+            format!("{provision}_failed_total class={class},source= 1"),
+            format!("{provision}_duration_seconds_count class={class},source= 1"),
+            format!("{delete}_total class={class} 1"),
+            format!("{delete}_failed_total class={class} 1"),
+            format!("{delete}_duration_seconds_count class={class} 1"),
+            "csistoragecapacities_desired_goal  1".to_owned(),
+            "csistoragecapacities_desired_current  1".to_owned(),
+            "csistoragecapacities_obsolete  0".to_owned(),
+            "leader_election_master_status  3".to_owned(),
+        ];
+        let queues = ["claims", "volumes", "csi-attacher-va", &format!("{driver}-pvc")];
+        exact.extend(queues.map(|queue| format!("workqueue_depth name={queue} 0")));
+        let metrics = eventually("the metrics to settle", async || {
+            let metrics = chandler.metrics().await?;
+            for line in &exact {
+                let [name, labels, value] = line.split(' ').collect::<Vec<_>>()[..] else {
+                    bail!("{line} is not a name, labels and a value")
+                };
+                let labels: Vec<_> = labels.split(',').filter_map(|l| l.split_once('=')).collect();
+                let found = metrics.values(name, &labels);
+                let sum: f64 = found.iter().sum();
+                ensure!(!found.is_empty() && sum == value.parse::<f64>()?, "{line}: got {found:?}");
+            }
+            Ok(metrics)
+        });
+        let metrics = metrics.await?;
+
+        let per_queue = "adds_total retries_total queue_duration_seconds_count \
+            work_duration_seconds_count unfinished_work_seconds longest_running_processor_seconds";
+        for name in per_queue.split(' ').map(|suffix| format!("workqueue_{suffix}")) {
+            assert!(metrics.has(&name, &[("name", "claims")]), "{name}");
+        }
+        for name in ["process_cpu_seconds_total", "process_resident_memory_bytes"] {
+            assert!(metrics.has(name, &[]), "{name}");
+        }
+        for bound in ["0.1", "0.25", "0.5", "2.5", "+Inf"] {
+            assert!(metrics.has("csi_sidecar_operations_seconds_bucket", &[("le", bound)]));
         }
         Ok(())
     })
