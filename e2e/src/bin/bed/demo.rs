@@ -128,10 +128,10 @@ async fn free_is(bed: &Bed, sorted: [i64; 3]) -> Result<bool> {
     Ok(free == sorted.map(|size| size * GIB))
 }
 
-/// Prints each of the two tables whenever its rows have changed.
+/// Prints each of the two tables whenever more than its clocks has changed.
 struct Screen<'a> {
     bed: &'a Bed,
-    shown: [Option<Vec<Value>>; 2],
+    shown: [Vec<String>; 2],
 }
 
 impl Screen<'_> {
@@ -145,27 +145,38 @@ impl Screen<'_> {
     }
 
     async fn refresh(&mut self) -> Result<()> {
-        let tables = [("provisions", "provisions"), ("csistoragecapacities", "capacity")];
-        for ((plural, name), shown) in tables.into_iter().zip(&mut self.shown) {
-            let rows = Some(self.bed.rows(plural).await?);
-            if rows != *shown {
-                show(self.bed, &["get", name]).await?;
-                *shown = rows;
+        let is_clock =
+            |cell: &&str| cell.strip_suffix('s').is_some_and(|n| n.parse::<u32>().is_ok());
+        for (resource, shown) in ["provisions", "capacity"].into_iter().zip(&mut self.shown) {
+            let args = ["get", resource];
+            let table = kubectl(self.bed, &args).await?;
+            let cells = table.split_whitespace().filter(|cell| !is_clock(cell));
+            let cells: Vec<_> = cells.map(str::to_owned).collect();
+            if cells != *shown {
+                print(&args, &table);
+                *shown = cells;
             }
         }
         Ok(())
     }
 }
 
-/// Runs kubectl, prints the command and its output, and returns the output.
-async fn show(bed: &Bed, args: &[&str]) -> Result<String> {
+/// What kubectl says on both streams, since it reports an empty table on the second.
+async fn kubectl(bed: &Bed, args: &[&str]) -> Result<String> {
     let mut command = bed.kubectl_command()?;
     command.args(args);
     let output = tokio::process::Command::from(command).output().await?;
     let text = String::from_utf8([output.stdout, output.stderr].concat())?;
     ensure!(output.status.success(), "kubectl {} failed: {text}", args.join(" "));
-    println!("\n$ kubectl {}\n{}", args.join(" "), text.trim_end());
     Ok(text)
+}
+
+async fn show(bed: &Bed, args: &[&str]) -> Result<String> {
+    kubectl(bed, args).await.inspect(|output| print(args, output))
+}
+
+fn print(args: &[&str], output: &str) {
+    println!("\n$ kubectl {}\n{}", args.join(" "), output.trim_end());
 }
 
 fn step(title: &str) {

@@ -110,12 +110,14 @@ async fn modify(bed: &Bed) -> Result<()> {
 }
 
 async fn clone(bed: &Bed, source: &Value) -> Result<()> {
+    let file = |volume: &Value| Path::new(volume.text("/VolPath")).join("greeting");
+    std::fs::write(file(&recorded(bed, source)?), "hello")?;
     let from = json!({"spec": {"dataSource": {"kind": CLAIM.kind, "name": "data"}}});
     bed.create(bed.claim("copy", "fast", "2Gi").with(from)).await?;
     bed.create(bed.pod("copier", &["copy"])).await?;
     let copy = recorded(bed, &bed.bound("copy").await?)?;
-    ensure!(copy["ParentVolID"] == source["spec"]["csi"]["volumeHandle"], "the driver made {copy}");
-    println!("ok  clone");
+    ensure!(std::fs::read_to_string(file(&copy))? == "hello", "the clone has other data");
+    println!("ok  clone: the copy has the source's data");
     Ok(())
 }
 
