@@ -53,7 +53,7 @@ impl Attach {
             job.add_finalizer::<Volume>(&volume.meta, Finalizer::Attacher).await?;
         }
         let secrets = job.secret("controller-publish", publication.secret_ref.as_deref()).await?;
-        self.record(job).await?;
+        let live = self.record(job).await?;
         let request = ControllerPublishVolumeRequest {
             volume_id: publication.volume_handle.to_string(),
             node_id: publication.node_id.to_string(),
@@ -69,7 +69,7 @@ impl Attach {
         let reply = job.call(|driver, timeout| driver.publish(request, timeout)).await?;
         let mut metadata: Map<_, _> =
             reply.publish_context.into_iter().map(|(key, value)| (key, value.into())).collect();
-        if attachment.has_metadata {
+        if live.has_metadata {
             // An earlier publish may have left keys that this one lacks. With nothing to replace,
             // kube-apiserver would drop the whole map along with the directive.
             metadata.insert("$patch".to_owned(), "replace".into());
@@ -85,7 +85,8 @@ impl Attach {
     }
 
     /// Makes sure that the attachment exists, is not being deleted, and will see this publish undone.
-    async fn record(&self, job: &Job) -> Outcome {
+    /// Returns it as kube-apiserver has it.
+    async fn record(&self, job: &Job) -> Result<Attachment, Failure> {
         let Self { attachment, publication, .. } = self;
         let is_recorded = |attachment: &Attachment| {
             attachment.meta.has(Finalizer::Attacher)
@@ -94,10 +95,10 @@ impl Attach {
         };
         if is_recorded(attachment) {
             let live = job.fetch::<Attachment>(attachment.meta.key()).await?;
-            let is_wanted = live.is_some_and(|live| {
-                live.meta.id == attachment.meta.id && !live.meta.terminating && is_recorded(&live)
+            let wanted = live.filter(|live| {
+                live.meta.id == attachment.meta.id && !live.meta.terminating && is_recorded(live)
             });
-            return if is_wanted { Ok(()) } else { Err(Failure::stale()) };
+            return wanted.ok_or_else(Failure::stale);
         }
         // The node ID that is about to be overwritten may be all that the Go attacher recorded.
         let earlier = attachment
@@ -114,12 +115,8 @@ impl Attach {
             "finalizers": [Finalizer::Attacher.name(job.settings())],
             "annotations": { names::NODE_ID: publication.node_id, names::PUBLISHED: json!(published).to_string() },
         });
-        job.patch_guarded::<Attachment>(
-            &attachment.meta,
-            Patch::Strategic(json!({ "metadata": metadata })),
-        )
-        .await?;
-        Ok(())
+        let patch = Patch::Strategic(json!({ "metadata": metadata }));
+        Ok(job.patch_guarded(&attachment.meta, patch).await?)
     }
 }
 
