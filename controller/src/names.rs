@@ -18,6 +18,9 @@ pub const NODE_ID: &str = "csi.alpha.kubernetes.io/node-id";
 pub const PRE_RESIZE_CAPACITY: &str = "volume.alpha.kubernetes.io/pre-resize-capacity";
 pub const NO_NODE_EXPANSION: &str = "volume.kubernetes.io/node-expansion-not-required";
 
+/// Among a PV's volume attributes: which run of the provisioner made it.
+pub const IDENTITY_ATTRIBUTE: &str = "storage.kubernetes.io/csiProvisionerIdentity";
+
 /// On a VolumeAttachment: everything that was published for it, as JSON.
 pub const PUBLISHED: &str = "chandler.dev/published";
 /// On a PV that recovery wrote with policy Retain: why it did.

@@ -6,6 +6,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
+use super::intern::Intern;
 use super::meta::{WireMeta, non_empty, wire};
 use super::volume::WireVolumeSpec;
 use super::{CsiVolume, Meta, Record};
@@ -86,13 +87,16 @@ impl Record for Attachment {
         Self {
             meta,
             is_ours,
-            node: spec.node_name,
+            node: spec.node_name.interned(),
             source,
             attached: status.attached,
             has_metadata: status.attachment_metadata.is_some(),
             error: error.filter(|_| is_ours).map(|error| error.message),
-            node_id: non_empty(metadata.annotations.node_id).filter(|_| is_ours),
-            published: published.into(),
+            node_id: non_empty(metadata.annotations.node_id).filter(|_| is_ours).interned(),
+            published: published
+                .into_iter()
+                .map(|entry| Publication { node_id: entry.node_id.interned(), ..entry })
+                .collect(),
         }
     }
 

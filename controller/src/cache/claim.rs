@@ -1,10 +1,13 @@
 //! PersistentVolumeClaims.
 
+use std::sync::Arc;
+
 use chandler_crds::quantity::{self, QuantityError};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
+use super::intern::Intern;
 use super::meta::{Storage, WireMeta, non_empty, wire};
 use super::{AccessMode, Finalizer, Meta, Owner, Record, Source, SourceKind, VolumeMode};
 use crate::cluster::{ObjectKey, Resource};
@@ -24,7 +27,7 @@ pub struct Claim {
     pub volume: Option<SmolStr>,
     pub request: Result<i64, QuantityError>,
     pub capacity: Option<i64>,
-    pub access_modes: Box<[AccessMode]>,
+    pub access_modes: Arc<[AccessMode]>,
     pub volume_mode: VolumeMode,
     pub has_selector: bool,
     pub source: Option<Box<Source>>,
@@ -148,16 +151,17 @@ impl Record for Claim {
         };
         Self {
             phase: status.phase,
-            class: non_empty(annotations.beta_class.or(spec.storage_class_name)),
+            class: non_empty(annotations.beta_class.or(spec.storage_class_name)).interned(),
             provisioner: annotations
                 .provisioner
                 .or(annotations.beta_provisioner)
                 .map(|name| Owner::of(&name, settings)),
-            selected_node: non_empty(annotations.selected_node.or(annotations.alpha_selected_node)),
+            selected_node: non_empty(annotations.selected_node.or(annotations.alpha_selected_node))
+                .interned(),
             volume: non_empty(spec.volume_name),
             request: requested_bytes(&spec.resources.requests.storage.unwrap_or_default()),
             capacity: status.capacity.bytes(),
-            access_modes: spec.access_modes.into(),
+            access_modes: spec.access_modes.interned(),
             volume_mode: spec.volume_mode,
             has_selector: spec.selector.is_some(),
             source_has_namespace: source
@@ -206,7 +210,7 @@ wire!(WireClaim);
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct WireSpec {
-    access_modes: Vec<AccessMode>,
+    access_modes: Arc<[AccessMode]>,
     selector: Option<IgnoredAny>,
     resources: WireResources,
     volume_name: Option<SmolStr>,

@@ -4,6 +4,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use smol_str::SmolStr;
 
+use super::intern::Intern;
 use crate::cluster::{Listed, ObjectId, ObjectKey, Uid};
 use crate::names;
 use crate::settings::Settings;
@@ -179,7 +180,7 @@ impl<L: Default> WireMeta<L> {
             .and_then(|text| text.parse::<k8s_openapi::jiff::Timestamp>().ok());
         Meta {
             id: ObjectId {
-                key: ObjectKey::new(self.namespace.clone(), self.name.clone()),
+                key: ObjectKey::new(self.namespace.clone().interned(), self.name.clone()),
                 uid: self.uid.clone(),
             },
             version: self.version(),

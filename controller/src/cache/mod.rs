@@ -9,6 +9,7 @@ mod capacity;
 mod claim;
 mod class;
 mod index;
+mod intern;
 mod meta;
 mod node;
 mod pod;

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Deserialize;
 use smol_str::SmolStr;
 
+use super::intern::Intern;
 use super::meta::{WireMeta, wire};
 use super::{Meta, Record};
 use crate::cluster::Resource;
@@ -36,7 +37,10 @@ impl Record for Node {
     type Wire = WireNode;
 
     fn fold(WireNode { metadata }: WireNode, settings: &Settings) -> Self {
-        Self { meta: metadata.fold(settings), labels: metadata.labels.into_iter().collect() }
+        let meta = metadata.fold(settings);
+        let labels =
+            metadata.labels.into_iter().map(|(key, value)| (key.interned(), value.interned()));
+        Self { meta, labels: labels.collect() }
     }
 
     fn meta(&self) -> &Meta {
@@ -53,7 +57,7 @@ impl Record for CsiNode {
             spec.drivers.into_iter().flatten().find(|driver| driver.name == settings.driver);
         let registration = entry.map(|driver| Registration {
             node_id: driver.node_id,
-            keys: driver.topology_keys.into_iter().flatten().collect(),
+            keys: driver.topology_keys.into_iter().flatten().collect::<Keys>().interned(),
         });
         Self { meta: metadata.fold(settings), registration }
     }

@@ -1,6 +1,8 @@
 //! The records of one kind.
 
-use std::collections::BTreeMap;
+use std::borrow::Borrow;
+use std::cmp::Ordering;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use smol_str::SmolStr;
@@ -29,19 +31,52 @@ pub struct Table<R> {
     pub coverage: Coverage,
     /// The number of the last request to catch up that a finished list has answered.
     pub caught_up: u64,
-    /// Each record, with the number of the last list that could vouch for it.
-    records: BTreeMap<ObjectKey, (Arc<R>, u32)>,
+    records: BTreeSet<Slot<R>>,
     list: u32,
     /// Writers that wait to see their write: the version, and how to wake them.
     waiters: BTreeMap<ObjectKey, Vec<(u64, oneshot::Sender<()>)>>,
 }
+
+/// A record that is ordered by its own key, so that the tree holds no second copy of it.
+#[derive(Debug)]
+struct Slot<R> {
+    record: Arc<R>,
+    /// The number of the last list that could vouch for it.
+    list: u32,
+}
+
+impl<R: Record> Borrow<ObjectKey> for Slot<R> {
+    fn borrow(&self) -> &ObjectKey {
+        self.record.meta().key()
+    }
+}
+
+impl<R: Record> Ord for Slot<R> {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.record.meta().key().cmp(other.record.meta().key())
+    }
+}
+
+impl<R: Record> PartialOrd for Slot<R> {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl<R: Record> PartialEq for Slot<R> {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl<R: Record> Eq for Slot<R> {}
 
 impl<R> Default for Table<R> {
     fn default() -> Self {
         Self {
             coverage: Coverage::default(),
             caught_up: 0,
-            records: BTreeMap::new(),
+            records: BTreeSet::new(),
             list: 0,
             waiters: BTreeMap::new(),
         }
@@ -50,7 +85,7 @@ impl<R> Default for Table<R> {
 
 impl<R: Record> Table<R> {
     pub fn get(&self, key: &ObjectKey) -> Option<&Arc<R>> {
-        self.records.get(key).map(|(record, _)| record)
+        self.records.get(key).map(|slot| &slot.record)
     }
 
     /// The cluster-scoped record of this name.
@@ -64,7 +99,7 @@ impl<R: Record> Table<R> {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Arc<R>> {
-        self.records.values().map(|(record, _)| record)
+        self.records.iter().map(|slot| &slot.record)
     }
 
     pub fn in_namespace<'a>(
@@ -72,8 +107,10 @@ impl<R: Record> Table<R> {
         namespace: &SmolStr,
     ) -> impl Iterator<Item = &'a Arc<R>> + use<'a, R> {
         let namespace = namespace.clone();
-        let range = self.records.range(ObjectKey::new(namespace.clone(), "")..);
-        range.take_while(move |(key, _)| key.namespace == namespace).map(|(_, (record, _))| record)
+        let range = self.records.range::<ObjectKey, _>(ObjectKey::new(namespace.clone(), "")..);
+        range
+            .map(|slot| &slot.record)
+            .take_while(move |record| record.meta().key().namespace == namespace)
     }
 
     /// Applies what a watch reports, and returns the changes that it made.
@@ -91,8 +128,9 @@ impl<R: Record> Table<R> {
             // A relist replaces records in place, so it never holds two copies of the table.
             Event::Listing => self.list = self.list.wrapping_add(1),
             Event::Listed => {
-                let unlisted = self.records.iter().filter(|(_, (_, list))| *list != self.list);
-                let deleted_unseen: Vec<_> = unlisted.map(|(key, _)| key.clone()).collect();
+                let unlisted = self.records.iter().filter(|slot| slot.list != self.list);
+                let deleted_unseen: Vec<_> =
+                    unlisted.map(|slot| slot.record.meta().key().clone()).collect();
                 return deleted_unseen.iter().filter_map(|key| self.remove(key)).collect();
             }
             Event::Following => self.coverage = Coverage::Following,
@@ -104,25 +142,22 @@ impl<R: Record> Table<R> {
     /// Stores a record. A version that is here already is no change.
     fn put(&mut self, record: R) -> Option<Delta<R>> {
         let meta = record.meta();
-        if let Some((known, list)) = self.records.get_mut(&meta.id.key)
-            && known.meta().version == meta.version
-            && known.meta().id.uid == meta.id.uid
-        {
-            *list = self.list;
+        let is_same = |known: &&Arc<R>| {
+            known.meta().version == meta.version && known.meta().id.uid == meta.id.uid
+        };
+        if let Some(known) = self.get(meta.key()).filter(is_same) {
+            self.records.replace(Slot { record: known.clone(), list: self.list });
             return None;
         }
-        self.wake(&meta.id.key, meta.version);
-        let key = meta.id.key.clone();
+        self.wake(meta.key(), meta.version);
         let new = Arc::new(record);
-        // Inserting over an entry would keep the old key, and with it a second copy of the name.
-        let old = self.records.remove(&key).map(|(old, _)| old);
-        self.records.insert(key, (new.clone(), self.list));
-        Some(Delta { old, new: Some(new) })
+        let old = self.records.replace(Slot { record: new.clone(), list: self.list });
+        Some(Delta { old: old.map(|slot| slot.record), new: Some(new) })
     }
 
     fn remove(&mut self, key: &ObjectKey) -> Option<Delta<R>> {
         self.wake(key, u64::MAX);
-        self.records.remove(key).map(|(old, _)| Delta { old: Some(old), new: None })
+        self.records.take(key).map(|slot| Delta { old: Some(slot.record), new: None })
     }
 
     /// Signals when the object is seen at `version` or later, or is seen deleted.

@@ -7,10 +7,12 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
+use super::intern::Intern;
 use super::meta::{Storage, WireMeta, non_empty, wire};
 use super::{Annotations, Meta, Owner, Record};
 use crate::cluster::{ObjectId, ObjectKey, Resource};
 use crate::in_tree::InTreePlugin;
+use crate::names::IDENTITY_ATTRIBUTE;
 use crate::settings::Settings;
 use crate::topology::{Segment, cross_product};
 
@@ -28,7 +30,7 @@ pub struct Volume {
     pub capacity: i64,
     pub csi: Option<Arc<CsiVolume>>,
     /// The segments that its node affinity names.
-    pub affinity: Box<[Segment]>,
+    pub affinity: Arc<[Segment]>,
     pub deletion_secret: DeletionSecret,
     pub modify_secret: Option<Box<ObjectKey>>,
     pub has_pre_resize_capacity: bool,
@@ -45,8 +47,8 @@ pub struct CsiVolume {
     pub fs_type: SmolStr,
     pub read_only: bool,
     pub attributes: Box<[(SmolStr, SmolStr)]>,
-    pub mount_options: Box<[SmolStr]>,
-    pub access_modes: Box<[AccessMode]>,
+    pub mount_options: Arc<[SmolStr]>,
+    pub access_modes: Arc<[AccessMode]>,
     pub mode: VolumeMode,
     pub publish_secret: Option<Box<ObjectKey>>,
     pub expand_secret: Option<Box<ObjectKey>>,
@@ -89,7 +91,7 @@ pub enum VolumeMode {
     Filesystem,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum AccessMode {
     ReadWriteOnce,
     ReadWriteOncePod,
@@ -146,12 +148,17 @@ impl Record for Volume {
             phase: status.phase,
             policy: spec.persistent_volume_reclaim_policy,
             claim: spec.claim_ref.take(),
-            class: non_empty(spec.storage_class_name.take()),
+            class: non_empty(spec.storage_class_name.take()).interned(),
             capacity: spec.capacity.bytes().unwrap_or(0),
             is_local: local
                 .zip(terms.as_ref())
                 .is_none_or(|(node, terms)| terms.iter().any(|term| term.admits(node))),
-            affinity: terms.iter().flatten().flat_map(WireTerm::segments).collect(),
+            affinity: terms
+                .iter()
+                .flatten()
+                .flat_map(WireTerm::segments)
+                .collect::<Arc<_>>()
+                .interned(),
             deletion_secret: deletion_secret(annotations),
             modify_secret: secret(
                 &annotations.modify_secret_namespace,
@@ -170,6 +177,12 @@ impl Record for Volume {
     fn is_wanted(&self, settings: &Settings) -> bool {
         settings.node.is_none() || (self.is_local && self.owner != Owner::Other)
     }
+}
+
+/// Values are often a volume's own, but every volume of a run has the same provisioner identity.
+fn attribute((key, value): (SmolStr, SmolStr)) -> (SmolStr, SmolStr) {
+    let value = if key == IDENTITY_ATTRIBUTE { value.interned() } else { value };
+    (key.interned(), value)
 }
 
 fn deletion_secret(annotations: &Annotations) -> DeletionSecret {
@@ -205,11 +218,11 @@ struct WireStatus {
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct WireVolumeSpec {
     capacity: Storage,
-    access_modes: Vec<AccessMode>,
+    access_modes: Arc<[AccessMode]>,
     claim_ref: Option<ObjectId>,
     persistent_volume_reclaim_policy: ReclaimPolicy,
     storage_class_name: Option<SmolStr>,
-    mount_options: Vec<SmolStr>,
+    mount_options: Arc<[SmolStr]>,
     volume_mode: VolumeMode,
     node_affinity: Option<WireAffinity>,
     csi: Option<WireCsi>,
@@ -245,9 +258,9 @@ impl WireVolumeSpec {
             handle: csi.volume_handle,
             fs_type: csi.fs_type,
             read_only: csi.read_only,
-            attributes: csi.volume_attributes.into_iter().collect(),
-            mount_options: self.mount_options.into(),
-            access_modes: self.access_modes.into(),
+            attributes: csi.volume_attributes.into_iter().map(attribute).collect(),
+            mount_options: self.mount_options.interned(),
+            access_modes: self.access_modes.interned(),
             mode: self.volume_mode,
             publish_secret: csi.controller_publish_secret_ref,
             expand_secret: csi.controller_expand_secret_ref,

@@ -12,7 +12,6 @@ use crate::journal::Entry;
 use crate::names;
 use crate::settings::Settings;
 
-const IDENTITY_ATTRIBUTE: &str = "storage.kubernetes.io/csiProvisionerIdentity";
 const SECRET_FIELDS: [(SecretKind, &str); 5] = [
     (SecretKind::ControllerPublish, "controllerPublishSecretRef"),
     (SecretKind::NodeStage, "nodeStageSecretRef"),
@@ -101,7 +100,7 @@ fn annotations<'a>(
 }
 
 fn csi_source(settings: &Settings, entry: &Entry, volume: &chandler_csi::Volume) -> Value {
-    let mut attributes = BTreeMap::from([(IDENTITY_ATTRIBUTE, settings.identity.as_str())]);
+    let mut attributes = BTreeMap::from([(names::IDENTITY_ATTRIBUTE, settings.identity.as_str())]);
     attributes
         .extend(volume.volume_context.iter().map(|(key, value)| (key.as_str(), value.as_str())));
     let mut source = json!({

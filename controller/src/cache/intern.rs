@@ -1,0 +1,71 @@
+//! Shares the values that many records repeat, such as node names and volume attributes.
+//!
+//! Each pool is a bounded table that forgets on a collision. A miss only costs a copy, so nothing
+//! has to be counted or swept.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::sync::Arc;
+
+use smol_str::SmolStr;
+
+use super::AccessMode;
+use crate::topology::Segment;
+
+pub(super) trait Intern {
+    /// An equal value, which shares its allocation with earlier ones where it can. A value that is
+    /// unique to its record would only push others out.
+    fn interned(self) -> Self;
+}
+
+/// Room for the names of a few thousand nodes, with few collisions.
+const SLOTS: u64 = 1 << 15;
+
+fn share<T: Clone + Eq + Hash>(pool: &mut BTreeMap<u64, T>, value: T) -> T {
+    let slot = BuildHasherDefault::<DefaultHasher>::default().hash_one(&value) % SLOTS;
+    let known = pool.entry(slot).or_insert_with(|| value.clone());
+    if *known != value {
+        *known = value;
+    }
+    known.clone()
+}
+
+macro_rules! pools {
+    ($($type:ty $(, if $is_worth_it:path)?;)*) => {$(
+        impl Intern for $type {
+            fn interned(self) -> Self {
+                thread_local!(static POOL: RefCell<BTreeMap<u64, $type>> = const { RefCell::new(BTreeMap::new()) });
+                $(if !$is_worth_it(&self) {
+                    return self;
+                })?
+                POOL.with_borrow_mut(|pool| share(pool, self))
+            }
+        }
+    )*};
+}
+
+pools! {
+    SmolStr, if SmolStr::is_heap_allocated;
+    Arc<[AccessMode]>;
+    Arc<[Segment]>;
+    Arc<[SmolStr]>;
+}
+
+impl<T: Intern> Intern for Option<T> {
+    fn interned(self) -> Self {
+        self.map(T::interned)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn equal_values_share_one_allocation_and_a_collision_changes_no_value() {
+        let name = |n: u64| SmolStr::from(format!("ip-10-0-{n}.eu-west-1.compute.internal"));
+        assert_eq!(name(0).interned().as_ptr(), name(0).interned().as_ptr());
+        assert!((0..2 * SLOTS).all(|n| name(n).interned() == name(n)));
+    }
+}
