@@ -72,3 +72,19 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The API of {{ $labels.job }} has no certificate that lasts another week.
+      - alert: ChandlerCapacityStale
+        expr: sum by (namespace, job, class) (chandler_capacity_segments{state!="Fresh"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The capacity of {{ $labels.class }} is out of date.
+      - alert: ChandlerCapacityUnpublished
+        expr: |
+          max by (namespace, job) (
+            (csistoragecapacities_desired_goal - csistoragecapacities_desired_current)
+              and on (namespace, job, instance) chandler_build_info
+          ) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The scheduler lacks some capacity objects of {{ $labels.job }}.

@@ -155,3 +155,37 @@ tests:
           - exp_labels: {severity: warning, namespace: storage, job: disk}
             exp_annotations:
               summary: The API of disk has no certificate that lasts another week.
+
+  - name: a failed poll or two is no cause
+    interval: 1m
+    input_series:
+      - series: 'chandler_capacity_segments{namespace="storage",job="disk",instance="a",class="fast",state="Stale"}'
+        values: 1 1 0+0x20 2+0x20
+      - series: 'chandler_capacity_segments{namespace="storage",job="disk",instance="a",class="fast",state="Fresh"}'
+        values: 3+0x45
+    alert_rule_test:
+      - {alertname: ChandlerCapacityStale, eval_time: 20m}
+      - alertname: ChandlerCapacityStale
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: storage, job: disk, class: fast}
+            exp_annotations:
+              summary: The capacity of fast is out of date.
+
+  - name: objects may lag for a moment
+    interval: 1m
+    input_series:
+      - series: 'csistoragecapacities_desired_goal{namespace="storage",job="disk",instance="a"}'
+        values: 6+0x45
+      - series: 'csistoragecapacities_desired_current{namespace="storage",job="disk",instance="a"}'
+        values: 0 3 6+0x20 4+0x20
+      - series: 'chandler_build_info{namespace="storage",job="disk",instance="a"}'
+        values: 1+0x45
+    alert_rule_test:
+      - {alertname: ChandlerCapacityUnpublished, eval_time: 20m}
+      - alertname: ChandlerCapacityUnpublished
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: storage, job: disk}
+            exp_annotations:
+              summary: The scheduler lacks some capacity objects of disk.

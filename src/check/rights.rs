@@ -124,13 +124,16 @@ fn of_provisioner(config: &Config, namespace: &str) -> Vec<Right> {
         right("list update", "volumesnapshots", SNAPSHOTS)
             .or_lose("a snapshot can be deleted while it is being restored"),
     ];
+    if config.capacity.admission {
+        rights.push(right("list watch", "csidrivers", STORAGE).or_lose("no capacity admission"));
+    }
     if config.gates.cross_namespace_sources {
         rights.push(right("list watch", "referencegrants", "gateway.networking.k8s.io"));
     }
     if let Some(publish) = &config.capacity.publish {
-        let objects = right("list watch create update delete", "csistoragecapacities", STORAGE);
+        let objects = right("list watch create patch delete", "csistoragecapacities", STORAGE);
         let owners = [right("get", "pods", ""), right("get", "replicasets", "apps")];
-        let level = publish.owner.as_ref().map_or(0, |owner| owner.level as usize);
+        let level = publish.owner.as_ref().map_or(0, |owner| owner.level.max(1) as usize);
         let all = owners.into_iter().take(level).chain([objects]);
         rights.extend(all.map(|right| right.within(&publish.namespace)));
     }

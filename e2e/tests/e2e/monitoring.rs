@@ -88,7 +88,7 @@ fn ensure_exported(query: &str, metrics: &Metrics) -> Result<()> {
 }
 
 #[test]
-fn all_that_the_alerts_and_the_dashboard_read_is_exported() -> Result<()> {
+fn the_metrics_of_the_alerts_and_the_dashboard_are_exported_and_documented() -> Result<()> {
     Bed::test(async |bed| {
         let driver = bed.driver().await?;
         driver.inject(Fault::on(Method::CreateVolume).fail(Code::Internal, "no").times(1)).await?;
@@ -116,6 +116,13 @@ fn all_that_the_alerts_and_the_dashboard_read_is_exported() -> Result<()> {
         let metrics = Metrics { text: ours };
         assert!(ensure_exported("sum by (phse) (chandler_operations)", &metrics).is_err());
         assert!(metrics.sum("process_resident_memory_bytes", &[]) > 1e6);
+
+        let manuals = ["operations", "api"].map(|page| deploy::path(&format!("../docs/{page}.md")));
+        let manuals = manuals.iter().map(fs::read_to_string).collect::<Result<String, _>>()?;
+        for line in metrics.text.lines().filter_map(|line| line.strip_prefix("# TYPE ")) {
+            let name = line.split(' ').next().unwrap_or_default();
+            assert!(manuals.contains(&format!("`{name}")), "the manual lacks the metric {name}");
+        }
 
         let scrape = bed.dir.join("metrics.txt");
         fs::write(&scrape, &metrics.text)?;

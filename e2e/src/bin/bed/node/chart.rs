@@ -109,7 +109,10 @@ async fn second_driver(bed: &Bed) -> Result<()> {
     })
     .await?;
     delete_namespace(bed, &namespace).await?;
-    bed.gone(API_SERVICE, &format!("v1alpha1.{group}")).await
+    bed.gone(API_SERVICE, &format!("v1alpha1.{group}")).await?;
+    // This also refreshes kubectl's cache, in which `capacity` would go on meaning that group.
+    wait("the group to go", async || Ok(!bed.kubectl(["api-versions"]).await?.contains(group)))
+        .await
 }
 
 async fn crash_loop(bed: &Bed) -> Result<()> {
