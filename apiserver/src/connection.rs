@@ -1,14 +1,16 @@
 //! Accepts connections, and serves HTTP/2 or HTTP/1.1 over TLS on each.
 
 use std::convert::Infallible;
+use std::io;
 use std::pin::pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
+use rustls::AlertDescription::{BadCertificate, UnknownCA};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
@@ -74,7 +76,7 @@ async fn serve(
     socket.set_nodelay(true)?;
     let handshake = timeout(handler.limits.handshake_time, acceptor.accept(socket));
     let Some(stream) = handler.stop.run_until_cancelled(handshake).await else { return Ok(()) };
-    let stream = stream??;
+    let stream = stream?.inspect_err(explain_handshake)?;
     let (_, session) = stream.get_ref();
     let chain = session.peer_certificates().unwrap_or_default();
     let link = Arc::new(Link {
@@ -98,6 +100,25 @@ async fn serve(
     }
     connection.as_mut().graceful_shutdown();
     timeout(GOODBYE_TIME, connection).await?
+}
+
+/// Tells once of each handshake fault that an administrator must mend. Anyone can cause them, so
+/// repeats stay out of the log.
+fn explain_handshake(error: &io::Error) {
+    static THEIRS: Once = Once::new();
+    static OURS: Once = Once::new();
+    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(fault)) => THEIRS.call_once(|| {
+            tracing::warn!(%fault, "API server: cannot use a client's certificate; X.509 version 3 is required");
+        }),
+        Some(rustls::Error::AlertReceived(BadCertificate | UnknownCA)) => OURS.call_once(|| {
+            tracing::warn!(
+                "API server: a client refused our certificate; if the API is unavailable, check \
+                 the APIService's caBundle and the certificate's name"
+            );
+        }),
+        _ => {}
+    }
 }
 
 /// Ends after a whole `period` in which no request began, if none is in flight.
