@@ -5,12 +5,16 @@
 
 mod access;
 mod certificates;
+mod clients;
+mod cluster;
 mod direct;
 mod embedded;
+mod events;
 mod kubectl;
 mod limits;
 mod live;
 mod operations;
+mod pending;
 mod protocol;
 mod reference;
 mod standby;
