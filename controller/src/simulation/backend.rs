@@ -36,6 +36,8 @@ pub struct Backend {
     pub volumes: BTreeMap<String, Volume>,
     pub snapshots: BTreeSet<String>,
     pub full_zone: Option<&'static str>,
+    /// Whether it makes no new volumes for now.
+    pub is_refusing: bool,
     pub created: u32,
     /// The method and the volume of each call that is running.
     running: BTreeSet<(&'static str, String)>,
@@ -65,6 +67,8 @@ impl Backend {
             if !zones.any(|zone| zone == existing.zone) || existing.source != source {
                 return Err(Status::already_exists("the volume differs from the request"));
             }
+        } else if self.is_refusing {
+            return Err(Status::internal("not now"));
         } else {
             let zone = zones.find(|zone| Some(*zone) != self.full_zone);
             let zone = zone.ok_or_else(|| Status::resource_exhausted("no room"))?.to_owned();
@@ -169,11 +173,13 @@ async fn serve(
     // A create may outlive its deadline, since the driver holds off repeats of it. Nothing holds
     // off an unpublish while a publish runs, so the other calls keep to theirs.
     let longest = if method == "CreateVolume" { timeout * 3 } else { timeout };
-    sleep(up_to(if doubtful && fastrand::bool() { longest } else { timeout / 50 })).await;
+    let delay = up_to(if doubtful && fastrand::bool() { longest } else { timeout / 50 });
+    sleep(delay).await;
     let mut reply = if happens(weather.driver_error) {
         Err(Status::new(pick(&[Code::Internal, Code::Unavailable]), "injected, with no effect"))
     } else {
-        let reply = process.may_crash_around(|| perform(&mut world.lock(), method, request));
+        let effect = || perform(&mut world.lock(), method, request);
+        let reply = process.may_crash_at(longest - delay, effect).await;
         reply.unwrap_or_else(|| Err(Status::cancelled("the caller is gone")))
     };
     {

@@ -9,6 +9,7 @@ mod invariants;
 mod kubernetes;
 mod replica;
 mod run;
+mod scenarios;
 mod server;
 mod store;
 mod users;
@@ -17,17 +18,11 @@ mod world;
 
 use std::num::NonZeroUsize;
 use std::ops::Range;
-use std::time::Duration;
-
-use tokio::time::sleep;
 
 use self::invariants::Invariant;
-use self::replica::CrashPoint;
 use self::run::{Outcome, simulate};
-use self::store::SNAPSHOTS;
-use self::users::Claim;
 use self::weather::{Weather, happens};
-use self::world::{NODES, Shared};
+use self::world::NODES;
 
 const SEEDS: Range<u64> = 0..1000;
 
@@ -87,42 +82,4 @@ fn without_the_journal_the_simulation_finds_a_leak() {
         storm(seed, false).violation.is_some_and(|found| found.invariant == Invariant::NoLeak)
     };
     assert!(SEEDS.into_iter().any(leaks));
-}
-
-/// Restores a snapshot, attaches and expands the volume, then deletes everything. A user who
-/// `gives_up` skips ahead to that end as soon as the leader has crashed.
-async fn life_cycle(world: &Shared, gives_up: bool) {
-    let source = users::take_snapshot(&mut world.lock(), "snapshot");
-    let claim = Claim::create(world, "claim", kubernetes::IMMEDIATE, Some(source));
-    let settle = async || {
-        let waits = || !(gives_up && world.lock().crashes > 0);
-        sleep(Duration::from_secs(1)).await;
-        while waits() && world.lock().unsettled().is_some() {
-            sleep(Duration::from_secs(1)).await;
-        }
-    };
-    settle().await;
-    claim.attach(NODES[0]);
-    claim.expand();
-    settle().await;
-    claim.detach();
-    claim.delete();
-    world.lock().remove("user", SNAPSHOTS, "snapshot");
-}
-
-#[test]
-fn a_crash_before_or_after_any_write_of_a_life_cycle_leaves_nothing_behind() {
-    for (after_effect, gives_up) in [(false, false), (false, true), (true, false), (true, true)] {
-        let crashes_at = |writes_before: &u32| {
-            let outcome = simulate(0, Weather::default, async |world| {
-                let point = CrashPoint { writes_before: *writes_before, after_effect };
-                world.lock().crash_point = Some(point);
-                life_cycle(&world, gives_up).await;
-            });
-            outcome.assert_sound();
-            outcome.crashes > 0
-        };
-        let writes = (0..).take_while(crashes_at).count();
-        assert!(writes >= 15, "a life cycle of only {writes} writes has skipped something");
-    }
 }

@@ -16,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 use super::backend::Connection;
 use super::invariants::Invariant;
 use super::server;
+use super::store::{ATTACHMENTS, CLAIMS, JOURNALS, VOLUMES};
 use super::weather::{happens, pick, up_to};
 use super::world::{NAMESPACE, Shared};
 use crate::Controller;
@@ -30,7 +31,20 @@ const LONGEST_OUTAGE: Duration = Duration::from_secs(30);
 #[derive(Clone, Copy, Debug)]
 pub struct CrashPoint {
     pub writes_before: u32,
-    pub after_effect: bool,
+    pub fate: Fate,
+}
+
+/// What becomes of the write at which its sender is killed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Lost,
+    Done,
+    /// It takes effect as late as it can, perhaps under the next leader.
+    Late,
+}
+
+impl Fate {
+    pub const ALL: [Self; 3] = [Self::Lost, Self::Done, Self::Late];
 }
 
 /// One run of a replica's binary.
@@ -39,7 +53,10 @@ pub struct Process {
     pub id: u32,
     replica: &'static str,
     killed: CancellationToken,
+    pub terminated: CancellationToken,
     cut_off_until: Mutex<Instant>,
+    /// A resource whose watch delivers nothing until then.
+    pub lag: Mutex<Option<(&'static str, Instant)>>,
     driver: Mutex<DriverContainer>,
 }
 
@@ -58,7 +75,12 @@ impl fmt::Display for Process {
 pub async fn keep_running(world: Shared, replica: &'static str) -> Infallible {
     loop {
         let process = Process::start(&world, replica);
-        process.killed.run_until_cancelled(process.run()).await;
+        world.lock().replicas.insert(replica, Arc::downgrade(&process));
+        tokio::select! {
+        biased;
+        () = process.killed.cancelled() => {}
+        () = process.run() => {}
+        }
         process.killed.cancel();
         sleep(up_to(Duration::from_secs(3))).await;
     }
@@ -77,7 +99,9 @@ impl Process {
             id,
             replica,
             killed: CancellationToken::new(),
+            terminated: CancellationToken::new(),
             cut_off_until: now.into(),
+            lag: Mutex::default(),
             driver: DriverContainer { up_at: now, died: CancellationToken::new() }.into(),
         })
     }
@@ -97,28 +121,46 @@ impl Process {
         }
     }
 
-    /// Performs a write, unless the process is killed just before it. It may be killed just after.
-    pub fn may_crash_around<T>(&self, write: impl FnOnce() -> T) -> Option<T> {
-        let Some(after_effect) = self.crash_now() else { return Some(write()) };
-        let result = after_effect.then(write);
-        self.log("SIGKILL");
-        self.world.lock().crashes += 1;
-        self.killed.cancel();
-        result
+    /// Performs a write, at which the process may be killed. `patience` is how late it can land.
+    pub async fn may_crash_at<T>(
+        &self,
+        patience: Duration,
+        write: impl FnOnce() -> T,
+    ) -> Option<T> {
+        let Some(fate) = self.crash_now() else { return Some(write()) };
+        self.kill();
+        if fate == Fate::Late {
+            sleep(patience - up_to(patience / 4)).await;
+        }
+        (fate != Fate::Lost).then(write)
     }
 
-    fn crash_now(&self) -> Option<bool> {
+    fn crash_now(&self) -> Option<Fate> {
         let mut world = self.world.lock();
         match &mut world.crash_point {
             _ if self.is_dead() => None,
-            Some(CrashPoint { writes_before: 0, .. }) => {
-                Some(world.crash_point.take()?.after_effect)
-            }
+            Some(CrashPoint { writes_before: 0, .. }) => Some(world.crash_point.take()?.fate),
             Some(point) => {
                 point.writes_before -= 1;
                 None
             }
-            None => happens(world.weather.crash).then(fastrand::bool),
+            None => happens(world.weather.crash).then(|| pick(&Fate::ALL)),
+        }
+    }
+
+    fn kill(&self) {
+        self.log("SIGKILL");
+        self.killed.cancel();
+        let mut world = self.world.lock();
+        world.crashes += 1;
+        world.crashed.notify_waiters();
+    }
+
+    /// Waits while this process's watch of `resource` lags.
+    pub async fn caught_up(&self, resource: &str) {
+        let lag = self.lag.lock().filter(|(lagging, _)| *lagging == resource);
+        if let Some((_, until)) = lag {
+            sleep_until(until).await;
         }
     }
 
@@ -130,23 +172,22 @@ impl Process {
         let (client, registry) = (server::client(self), &mut Registry::default());
         let controller =
             Controller::new(self.config(), client, None, registry).with_transport(transport);
-        let terminate = CancellationToken::new();
-        let mut running = pin!(controller.run(terminate.clone()));
+        let mut running = pin!(controller.run(self.terminated.clone()));
         let result = loop {
             tokio::select! {
                 biased;
                 result = &mut running => break result,
-                () = sleep(up_to(Duration::from_secs(10))) => self.maybe_suffer(&terminate).await,
+                () = sleep(up_to(Duration::from_secs(10))) => self.maybe_suffer().await,
             }
         };
         match result {
-            Ok(()) if terminate.is_cancelled() => self.log("exited"),
+            Ok(()) if self.terminated.is_cancelled() => self.log("exited"),
             _ => self.world.lock().violate(Invariant::StaysUp, format!("{self} ended: {result:?}")),
         }
     }
 
     /// The controller's own future is not polled while this runs.
-    async fn maybe_suffer(&self, terminate: &CancellationToken) {
+    async fn maybe_suffer(&self) {
         if !happens(self.world.lock().weather.outage) {
             return;
         }
@@ -155,7 +196,12 @@ impl Process {
         let outage = pick(&Outage::ALL);
         self.log(format_args!("{outage:?}, {length:?}"));
         match outage {
-            Outage::Terminated => terminate.cancel(),
+            Outage::Killed => self.kill(),
+            Outage::Terminated => self.terminated.cancel(),
+            Outage::WatchLags => {
+                let resource = pick(&[CLAIMS, CLAIMS, VOLUMES, VOLUMES, ATTACHMENTS, JOURNALS]);
+                *self.lag.lock() = Some((resource, until));
+            }
             Outage::CutOff => *self.cut_off_until.lock() = until,
             Outage::Stopped => {
                 let _busy = self.world.busy();
@@ -196,7 +242,9 @@ impl Process {
 
 #[derive(Clone, Copy, Debug)]
 enum Outage {
+    Killed,
     Terminated,
+    WatchLags,
     /// As by SIGSTOP: the controller is not polled, and its clock runs on.
     Stopped,
     /// From kube-apiserver.
@@ -205,5 +253,12 @@ enum Outage {
 }
 
 impl Outage {
-    const ALL: [Self; 4] = [Self::Terminated, Self::Stopped, Self::CutOff, Self::DriverDown];
+    const ALL: [Self; 6] = [
+        Self::Killed,
+        Self::Terminated,
+        Self::WatchLags,
+        Self::Stopped,
+        Self::CutOff,
+        Self::DriverDown,
+    ];
 }

@@ -12,7 +12,7 @@ use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::Frame;
 use serde_json::{Value, json};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::replica::Process;
 use super::store::{self, JOURNALS, LEASES, NOT_FOUND, Object, Refused, VOLUMES};
@@ -98,6 +98,7 @@ async fn serve(process: Arc<Process>, request: Request) -> Response<Body> {
         false => latency().await,
     };
     let _busy = (request.resource != LEASES).then(|| process.world.busy());
+    let sent = Instant::now();
     delay().await;
     if happens(weather.refusal) {
         return respond(Err(Refused(pick(&[429, 500]), "Injected", "try again")));
@@ -113,7 +114,8 @@ async fn serve(process: Arc<Process>, request: Request) -> Response<Body> {
     } else if request.resource == LEASES {
         write(&process, &request)
     } else {
-        process.may_crash_around(|| write(&process, &request)).unwrap_or(Err(NOT_FOUND))
+        let patience = LONGEST_DELAY.saturating_sub(sent.elapsed());
+        process.may_crash_at(patience, || write(&process, &request)).await.unwrap_or(Err(NOT_FOUND))
     };
     if request.method != Method::GET && happens(weather.lost_reply) {
         reply = Err(Refused(504, "Timeout", "the reply was lost"));
@@ -250,6 +252,7 @@ impl Watcher {
         if happens(weather.stalled_watch) {
             sleep(up_to(pick(&[LONGEST_STALL / 10, LONGEST_STALL]))).await;
         }
+        self.process.caught_up(&self.request.resource).await;
         latency().await;
         self.ended = happens(weather.broken_watch);
         if self.ended {

@@ -1,13 +1,14 @@
 //! What users and administrators do, at any moment of an operation.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use super::invariants::attachment_name;
 use super::kubernetes::{IMMEDIATE, LATE, RETAINING, bound_to, csi_node};
 use super::store::{ATTACHMENTS, CLAIMS, Object, SNAPSHOTS, VOLUMES};
-use super::weather::{a_while, happens, pick};
+use super::weather::{happens, pick, up_to};
 use super::world::{DRIVER, NAMESPACE, NODES, Shared, World, is_retained};
 use crate::names::SELECTED_NODE;
 
@@ -22,14 +23,14 @@ pub struct Claim {
 
 /// The life of one claim.
 pub async fn story(world: Shared, name: String) {
-    a_while().await;
+    a_while(&world).await;
     let mut claim = Claim::create(&world, &name, pick(&[IMMEDIATE, LATE, LATE, RETAINING]), None);
     for _ in 0..fastrand::u8(..5) {
-        a_while().await;
+        a_while(&world).await;
         match fastrand::u8(..12) {
             0..3 => claim.attach(pick(&NODES)),
             3 => claim.detach(),
-            4 | 5 => claim.reschedule(),
+            4 | 5 => claim.reschedule(None),
             6 => claim.bind_elsewhere(),
             7 => claim.expand(),
             8 => claim.retain(),
@@ -51,10 +52,18 @@ pub async fn story(world: Shared, name: String) {
         acts.extend(extras.into_iter().filter(|_| happens(40)));
         fastrand::shuffle(&mut acts);
         for act in acts {
-            a_while().await;
+            a_while(&world).await;
             act(&claim);
         }
     }
+}
+
+/// Waits for milliseconds or for seconds, so that the next act can fall anywhere in an operation.
+/// A crash often ends the wait: what users do while nobody leads is the hardest to recover from.
+async fn a_while(world: &Shared) {
+    let wait = up_to(Duration::from_millis(pick(&[60, 300, 2000, 10_000, 25_000])));
+    let crashed = if fastrand::bool() { world.lock().crashed.clone() } else { Arc::default() };
+    tokio::time::timeout(wait, crashed.notified()).await.ok();
 }
 
 fn replace_node(world: &mut World, name: &str) {
@@ -130,9 +139,10 @@ impl Claim {
         }
     }
 
-    fn reschedule(&self) {
+    /// With no node, the scheduler picks one.
+    pub fn reschedule(&self, node: Option<&str>) {
         if self.is_pending() {
-            self.edit(&json!({ "metadata": { "annotations": { SELECTED_NODE: null } } }));
+            self.edit(&json!({ "metadata": { "annotations": { SELECTED_NODE: node } } }));
         }
     }
 
@@ -143,14 +153,14 @@ impl Claim {
     }
 
     /// An administrator's rescue, which must beat any cache.
-    fn retain(&self) {
+    pub fn retain(&self) {
         if self.pv().is_some_and(|pv| !self.world.lock().condemned.contains(pv.uid())) {
             let patch = json!({ "spec": { "persistentVolumeReclaimPolicy": "Retain" } });
             self.world.lock().edit("admin", VOLUMES, &self.volume, &patch);
         }
     }
 
-    fn delete_volume(&self) {
+    pub fn delete_volume(&self) {
         if self.pv().is_some_and(|pv| self.is_bound() || is_retained(&pv) && !self.is_pending()) {
             self.world.lock().remove("admin", VOLUMES, &self.volume);
         }
@@ -164,10 +174,10 @@ impl Claim {
             false => take_snapshot(&mut self.world.lock(), &name),
         };
         let copy = Self::create(&self.world, &name, IMMEDIATE, Some(source));
-        a_while().await;
+        a_while(&self.world).await;
         self.world.lock().remove(USER, SNAPSHOTS, &name);
         if fastrand::bool() {
-            a_while().await;
+            a_while(&self.world).await;
         }
         copy.delete();
     }

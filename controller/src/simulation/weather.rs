@@ -25,7 +25,7 @@ pub struct Weather {
     pub driver_doubt: u8,
     /// Of a write or a driver call: the process is killed just before or after it.
     pub crash: u8,
-    /// Of every few seconds: a replica is terminated, stopped or cut off, or loses its driver.
+    /// Of every few seconds: a replica is ended, stopped or cut off, lags, or loses its driver.
     pub outage: u8,
 }
 
@@ -42,8 +42,8 @@ impl Weather {
             broken_watch: odds(10),
             driver_error: odds(30),
             driver_doubt: odds(50),
-            crash: odds(12),
-            outage: odds(50),
+            crash: odds(20) + odds(10),
+            outage: odds(70),
         }
     }
 }
@@ -63,9 +63,4 @@ pub fn up_to(limit: Duration) -> Duration {
 /// What any message takes to arrive.
 pub async fn latency() {
     sleep(Duration::from_millis(fastrand::u64(1..10))).await;
-}
-
-/// A wait of milliseconds or of seconds, so that the next act can fall anywhere in an operation.
-pub async fn a_while() {
-    sleep(up_to(Duration::from_millis(pick(&[60, 300, 2000, 10_000])))).await;
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
@@ -13,9 +13,11 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::backend::Backend;
 use super::invariants::Violation;
-use super::replica::CrashPoint;
+use super::replica::{CrashPoint, Process};
 use super::store::{self, JOURNALS, Object, Store, VOLUMES};
 use super::weather::Weather;
+use crate::config::Part;
+use crate::election::lease_name;
 
 pub const DRIVER: &str = "sim.csi.chandler.dev";
 pub const NAMESPACE: &str = "default";
@@ -38,7 +40,10 @@ pub struct World {
     /// A crash that is planned rather than left to the weather.
     pub crash_point: Option<CrashPoint>,
     pub processes: u32,
+    /// The latest process of each replica.
+    pub replicas: BTreeMap<&'static str, Weak<Process>>,
     pub crashes: u32,
+    pub crashed: Arc<Notify>,
     /// By the name of the Lease.
     pub holders: BTreeMap<String, Holder>,
     /// The volumes whose PV was deleted under Retain. They must stay for ever.
@@ -68,7 +73,9 @@ impl Shared {
             has_journal: true,
             crash_point: None,
             processes: 0,
+            replicas: BTreeMap::new(),
             crashes: 0,
+            crashed: Arc::default(),
             holders: BTreeMap::new(),
             retained: BTreeSet::new(),
             condemned: BTreeSet::new(),
@@ -106,7 +113,7 @@ impl World {
             _ if gone => "gone".to_owned(),
             JOURNALS => Vec::from_iter(journaled(object)).join(" "),
             _ => format!(
-                "{}, {} finalizers",
+                "phase {:?}, {} finalizers",
                 object.text("/status/phase"),
                 object.finalizers().len()
             ),
@@ -145,6 +152,13 @@ impl World {
         if let Ok(object) = self.store.delete(resource, name, &Value::Null) {
             self.wrote(who, "delete", resource, &object);
         }
+    }
+
+    /// The process that holds the provisioner's Lease, or else the other one.
+    pub fn replica(&self, leads: bool) -> Arc<Process> {
+        let leader = self.holders[&lease_name(Part::Provisioner, DRIVER)].process;
+        let mut running = self.replicas.values().filter_map(Weak::upgrade);
+        running.find(|process| (process.id == leader) == leads).unwrap()
     }
 
     /// Changes nothing of meaning but the resourceVersion.

@@ -1,0 +1,111 @@
+//! Histories that random weather would take too many seeds to find.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::kubernetes::{IMMEDIATE, LATE};
+use super::replica::{CrashPoint, Fate};
+use super::run::simulate;
+use super::store::{CLAIMS, SNAPSHOTS};
+use super::users::{Claim, take_snapshot};
+use super::weather::Weather;
+use super::world::{NODES, Shared};
+
+/// Longer than any write or call can linger.
+const AFTERMATH: Duration = Duration::from_secs(40);
+
+async fn until(condition: impl Fn() -> bool) {
+    while !condition() {
+        sleep(Duration::from_millis(100)).await;
+    }
+}
+
+/// Plays `story` once for each write that it causes and each fate of that write, with the leader
+/// killed at that write. Returns the number of writes.
+fn crash_at_every_write(story: impl AsyncFn(&Shared) + Sync) -> usize {
+    let crashes_at = |writes_before, fate| {
+        let outcome = simulate(0, Weather::default, async |world| {
+            world.lock().crash_point = Some(CrashPoint { writes_before, fate });
+            story(&world).await;
+        });
+        outcome.assert_sound();
+        outcome.crashes > 0
+    };
+    (0..).take_while(|&write| Fate::ALL.into_iter().all(|fate| crashes_at(write, fate))).count()
+}
+
+/// Restores a snapshot, attaches and expands the volume, then deletes everything. A user who
+/// `gives_up` skips ahead to that end as soon as the leader has crashed.
+async fn life_cycle(world: &Shared, gives_up: bool) {
+    let source = take_snapshot(&mut world.lock(), "snapshot");
+    let claim = Claim::create(world, "claim", IMMEDIATE, Some(source));
+    let may_go_on = || {
+        let world = world.lock();
+        gives_up && world.crashes > 0 || world.unsettled().is_none()
+    };
+    until(may_go_on).await;
+    claim.attach(NODES[0]);
+    claim.expand();
+    until(may_go_on).await;
+    claim.detach();
+    claim.delete();
+    world.lock().remove("user", SNAPSHOTS, "snapshot");
+}
+
+/// Keeps the data of a bound claim, with no object left to show for it.
+async fn rescue(claim: &Claim) {
+    until(|| claim.is_bound()).await;
+    claim.retain();
+    claim.delete();
+    claim.delete_volume();
+    until(|| claim.pv().is_none()).await;
+}
+
+#[test]
+fn a_crash_at_any_write_of_a_life_cycle_leaves_nothing_behind() {
+    for gives_up in [false, true] {
+        let writes = crash_at_every_write(async |world| life_cycle(world, gives_up).await);
+        assert!(writes >= 15, "a life cycle of only {writes} writes has skipped something");
+    }
+}
+
+#[test]
+fn a_dead_leaders_late_pv_never_binds_a_rescheduled_claim_to_a_discarded_volume() {
+    let writes = crash_at_every_write(async |world| {
+        let claim = Claim::create(world, "claim", LATE, None);
+        claim.reschedule(Some(NODES[0]));
+        until(|| claim.is_bound() || world.lock().crashes > 0).await;
+        claim.reschedule(Some(NODES[1]));
+        // The successor discards the volume, and cannot make another before the late write lands.
+        world.lock().backend.is_refusing = true;
+        sleep(AFTERMATH).await;
+        world.lock().backend.is_refusing = false;
+    });
+    assert!(writes >= 3);
+}
+
+#[test]
+fn a_dead_leaders_late_write_never_deletes_a_rescued_volume() {
+    let writes = crash_at_every_write(async |world| {
+        rescue(&Claim::create(world, "claim", IMMEDIATE, None)).await;
+        sleep(AFTERMATH).await;
+    });
+    assert!(writes >= 3);
+}
+
+#[test]
+fn a_new_leader_that_still_sees_the_claim_pending_never_deletes_a_rescued_volume() {
+    let outcome = simulate(0, Weather::default, async |world| {
+        sleep(Duration::from_secs(5)).await;
+        let claim = Claim::create(&world, "claim", IMMEDIATE, None);
+        sleep(Duration::from_millis(15)).await;
+        let standby = world.lock().replica(false);
+        *standby.lag.lock() = Some((CLAIMS, Instant::now() + AFTERMATH));
+        rescue(&claim).await;
+        sleep(Duration::from_secs(1)).await;
+        world.lock().replica(true).terminated.cancel();
+        sleep(AFTERMATH).await;
+    });
+    outcome.assert_sound();
+}
