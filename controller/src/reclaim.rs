@@ -17,6 +17,7 @@ use crate::cluster::{ObjectKey, Resource};
 use crate::config::Part;
 use crate::engine::{Halt, Job, Outcome, Plan, View, Work};
 use crate::events::EventReason;
+use crate::journal;
 use crate::provision::{SecretKind, Tokens};
 use crate::queue::{Failure, Problem};
 
@@ -134,13 +135,16 @@ impl Step {
             Self::AddFinalizer(volume) => {
                 Ok(job.add_finalizer::<Volume>(&volume.meta, Finalizer::Provisioner).await?)
             }
-            Self::RemoveFinalizer(volume) => Ok(job
-                .remove_finalizer::<Volume>(
-                    &volume.meta,
-                    Finalizer::Provisioner,
-                    Some(volume.meta.version),
-                )
-                .await?),
+            Self::RemoveFinalizer(volume) => {
+                // Once this PV is gone, a late write could bring it back with policy Delete.
+                if !volume.recovered {
+                    journal::no_pv_in_flight(job, volume.meta.name())?;
+                }
+                let guard = Some(volume.meta.version);
+                Ok(job
+                    .remove_finalizer::<Volume>(&volume.meta, Finalizer::Provisioner, guard)
+                    .await?)
+            }
             Self::Delete { volume, secret } => {
                 let started = Instant::now();
                 let outcome = delete(job, &volume, secret.as_ref()).await;

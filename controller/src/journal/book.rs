@@ -22,6 +22,8 @@ const GATHER: Duration = Duration::from_millis(100);
 const LINGER: Duration = Duration::from_secs(1);
 /// A page takes no more entries once it is this large, well inside etcd's 1.5 MiB.
 const MAX_PAGE_BYTES: usize = 256 << 10;
+/// kube-apiserver gives up on a write after 34 s, whether or not its sender is still there.
+const WRITE_LIFETIME: Duration = Duration::from_secs(35);
 const RETRY: Retry = Retry { start: Duration::from_millis(100), max: Duration::from_secs(5) };
 
 /// Names an entry.
@@ -114,6 +116,8 @@ pub struct Book {
     by_source: Index<Source, EntryId>,
     gathering: Option<Gathering>,
     last_gathered: Option<Instant>,
+    /// Until when an unanswered write of a PV may still land, by its name. This outlives the entry.
+    late_pvs: BTreeMap<SmolStr, Instant>,
     /// Objects that are left alone, and why.
     pub unreadable: BTreeMap<SmolStr, String>,
     /// Set while the CRD or a right is missing, and entries are kept in memory only.
@@ -219,9 +223,25 @@ impl Book {
             name.clone(),
             Page { stored: Stored::At(object, version), due, ..Page::default() },
         );
+        self.expect_late_pvs(entries.iter().map(|entry| entry.volume_name.clone()));
         for entry in entries {
             self.insert(name.clone(), entry, Progress::Uncertain { exhausted: 0 });
         }
+    }
+
+    /// Notes that a write of these PVs may be under way, with nobody waiting for its answer.
+    pub fn expect_late_pvs(&mut self, volumes: impl IntoIterator<Item = SmolStr>) {
+        let now = Instant::now();
+        self.late_pvs.retain(|_, until| now < *until);
+        self.late_pvs.extend(volumes.into_iter().map(|volume| (volume, now + WRITE_LIFETIME)));
+    }
+
+    /// For how much longer such a write can land.
+    pub(super) fn late_pv(&self, volume: &SmolStr) -> Option<Duration> {
+        self.late_pvs
+            .get(volume)?
+            .checked_duration_since(Instant::now())
+            .filter(|left| !left.is_zero())
     }
 
     pub fn set_progress(&mut self, id: &EntryId, progress: Progress) {

@@ -84,6 +84,13 @@ pub async fn sync(job: &Job, id: &EntryId) -> Outcome {
     })
 }
 
+/// Fails for as long as an unanswered write of this PV may still land.
+pub fn no_pv_in_flight(job: &Job, volume: &SmolStr) -> Outcome {
+    let Some(left) = job.with(|state| state.journal.late_pv(volume)) else { return Ok(()) };
+    let message = "an unanswered write of the volume's PV may still take effect";
+    Err(Failure::new(Reason::AwaitingTakeover, message).retry_after(left))
+}
+
 /// Whether an operator has given up on an entry.
 pub fn is_abandoned(view: &View, id: &EntryId) -> bool {
     view.depend_on(Topic::Journal(id.volume.clone()));

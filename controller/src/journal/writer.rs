@@ -1,5 +1,6 @@
 //! Reads the journal's objects into the book, and writes the book's changes back.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
@@ -7,11 +8,12 @@ use chandler_crds::DRIVER_LABEL;
 use futures::future::join_all;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use smol_str::SmolStr;
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{error, info, warn};
 
 use super::book::{Stored, Write};
-use super::{NODE_LABEL, format, node_label, object_key, query};
+use super::{Entry, NODE_LABEL, format, node_label, object_key, query};
 use crate::cache::{MetadataOnly, SourceKind, WireMeta};
 use crate::cluster::{Api, ApiError, Patch, Refusal, Resource};
 use crate::engine::{Context, State};
@@ -30,6 +32,8 @@ pub struct Writer<'a> {
     api: Api,
     has_worked: bool,
     refused_since: Option<Instant>,
+    /// The objects that were there when this term first read the journal.
+    inheritance: Option<BTreeSet<SmolStr>>,
 }
 
 #[derive(Deserialize)]
@@ -44,7 +48,7 @@ impl<'a> Writer<'a> {
         let has_worked = context
             .with(|state| state.cache.journals.coverage == crate::cache::Coverage::Following);
         // Every create waits for these writes, so they do not queue behind other requests.
-        Self { context, api: api.background(), has_worked, refused_since: None }
+        Self { context, api: api.background(), has_worked, refused_since: None, inheritance: None }
     }
 
     /// Reads the objects that the book lacks. A new leader does this before anything else.
@@ -53,7 +57,7 @@ impl<'a> Writer<'a> {
         loop {
             self.context.with(|state| state.journal.has_strangers = false);
             match self.api.list(&query(&self.context.settings)).await {
-                Ok(objects) => return self.context.with(|state| adopt(state, objects)),
+                Ok(objects) => return self.adopt(objects),
                 Err(error) if self.gives_up(&error) => return,
                 Err(error) if !std::mem::replace(&mut has_warned, true) => {
                     warn!("waiting to read the journal: {error}")
@@ -62,6 +66,42 @@ impl<'a> Writer<'a> {
             }
             sleep(LOAD_RETRY).await;
         }
+    }
+
+    fn adopt(&mut self, objects: Vec<Object>) {
+        let settings = &self.context.settings;
+        let node = settings.node.as_ref().map(|node| node.name.as_str());
+        let names = || objects.iter().map(|object| object.metadata.name.clone()).collect();
+        let inheritance = self.inheritance.get_or_insert_with(names);
+        let is_elected = settings.config.provisioner.common.election.is_some();
+        self.context.with(|state| {
+            for Object { metadata, spec } in objects {
+                let (object, driver) = (&metadata.name, settings.driver.as_str());
+                if spec["driver"] != driver || spec["node"].as_str() != node || state.journal.knows(object) {
+                    continue;
+                }
+                match format::decode(&spec) {
+                    // Stored after its writer's term was over, so none of its requests was sent.
+                    // A replay could only harm a volume that the claim has got since.
+                    Ok(_) if is_elected && !inheritance.contains(object) => {
+                        info!(%object, "dropping a journal object that an earlier leader wrote too late");
+                        inherit(state, &metadata, Vec::new());
+                    }
+                    Ok(entries) => {
+                        info!(%object, entries = entries.len(), "replaying the journal");
+                        inherit(state, &metadata, entries);
+                    }
+                    Err(why) => {
+                        error!(%object, "a journal object is left alone: {why}");
+                        inheritance.insert(object.clone());
+                        state.journal.unreadable.insert(metadata.name, why);
+                    }
+                }
+            }
+            for key in state.journal.keys().collect::<Vec<_>>() {
+                state.touch(&key);
+            }
+        });
     }
 
     pub async fn run(&mut self) -> Infallible {
@@ -187,33 +227,10 @@ impl<'a> Writer<'a> {
     }
 }
 
-fn adopt(state: &mut State, objects: Vec<Object>) {
-    let settings = state.settings.clone();
-    let node = settings.node.as_ref().map(|node| node.name.as_str());
-    for Object { metadata, spec } in objects {
-        let is_ours = spec["driver"] == settings.driver.as_str() && spec["node"].as_str() == node;
-        if !is_ours || state.journal.knows(&metadata.name) {
-            continue;
-        }
-        match format::decode(&spec) {
-            Ok(entries) => {
-                info!(object = %metadata.name, entries = entries.len(), "replaying the journal");
-                let sources = entries.iter().filter_map(|entry| entry.source.as_ref());
-                state.protected_snapshots.extend(
-                    sources
-                        .filter(|source| source.kind == SourceKind::Snapshot)
-                        .map(|source| source.key.clone()),
-                );
-                entries.iter().for_each(|entry| crate::capacity::entry_opened(state, entry));
-                state.journal.inherit(metadata.fold(&settings).id, metadata.version(), entries);
-            }
-            Err(why) => {
-                error!(object = %metadata.name, "a journal object is left alone: {why}");
-                state.journal.unreadable.insert(metadata.name, why);
-            }
-        }
-    }
-    for key in state.journal.keys().collect::<Vec<_>>() {
-        state.touch(&key);
-    }
+fn inherit(state: &mut State, metadata: &WireMeta, entries: Vec<Entry>) {
+    let sources = entries.iter().filter_map(|entry| entry.source.as_ref());
+    let snapshots = sources.filter(|source| source.kind == SourceKind::Snapshot);
+    state.protected_snapshots.extend(snapshots.map(|source| source.key.clone()));
+    entries.iter().for_each(|entry| crate::capacity::entry_opened(state, entry));
+    state.journal.inherit(metadata.fold(&state.settings).id, metadata.version(), entries);
 }

@@ -321,7 +321,10 @@ impl<'a> Attempt<'a> {
                     return discard(job, self.id, entry, &handle).await;
                 }
             }
-            Err(error) if error.refusal == Refusal::Unknown => return Err(error.into()),
+            Err(error) if error.refusal == Refusal::Unknown => {
+                job.with(|state| state.journal.expect_late_pvs([entry.volume_name.clone()]));
+                return Err(error.into());
+            }
             Err(error) => {
                 self.set_progress(Progress::Made { volume, may_have_pv });
                 if is_unused

@@ -1,9 +1,10 @@
 //! Deletes a volume that was made for an entry and will never get a PV.
 
+use std::time::Duration;
+
 use chandler_crds::Reason;
 use chandler_csi::DeleteVolumeRequest;
 use smol_str::SmolStr;
-use std::time::Duration;
 use tracing::info;
 
 use crate::cache::Volume;
@@ -14,13 +15,17 @@ use crate::journal::{self, Entry, EntryId, Urgency};
 use crate::queue::Failure;
 
 pub(super) async fn discard(job: &Job, id: &EntryId, entry: &Entry, handle: &SmolStr) -> Outcome {
+    if entry.discard.is_none() {
+        // A PV that arrived after the deletion would bind the claim to a volume that is gone.
+        journal::no_pv_in_flight(job, &entry.volume_name)?;
+    }
     if job.with(|state| {
         state.journal.get(id).is_some_and(|slot| slot.inherited)
             && !state.may_undo(Part::Provisioner)
     }) {
         let failure = Failure::new(
             Reason::AwaitingTakeover,
-            "the previous leader may still be writing the volume's PV",
+            "the previous leader may still be calling the driver about the volume",
         );
         return Err(failure.retry_after(Duration::from_secs(1)));
     }
