@@ -101,8 +101,8 @@ reasons! {
         => "Read the error; if it names a missing right, grant it.",
     InternalError: "Chandler hit a bug in this operation."
         => "Report it with Chandler's log; the operation is tried again by itself.",
-    AwaitingTakeover: "The previous leader may still have a driver call running."
-        => "Wait for one call timeout.",
+    AwaitingTakeover: "An unanswered call or write, as a rule of the previous leader, may still take effect."
+        => "Wait for one call timeout, or for 35 seconds if that is longer.",
     AwaitingJournal: "The volume's journal entry is not closed yet."
         => "If this lasts, check Chandler's rights on provisionjournals.",
     AwaitingBinder: "The volume exists, and kube-controller-manager has yet to bind it."

@@ -2,10 +2,13 @@
 
 mod api;
 mod drop_in;
+mod high_availability;
 mod http_proxy;
 mod in_tree;
 mod install;
+mod leaks;
 mod life_cycle;
+mod lost_data;
 mod monitoring;
 mod rights;
 mod start_up;
