@@ -134,6 +134,10 @@ impl Link for Connection {
             return std::future::ready(Ok(describe(&process.world.lock(), method).into())).boxed();
         };
         process.world.lock().check_lease(&process, part, method);
+        if std::mem::take(&mut process.world.lock().plants_panic) {
+            process.world.lock().planted_panics += 1;
+            panic!("planted");
+        }
         let call =
             (!lost.is_cancelled()).then(|| tokio::spawn(serve(process, method, request, timeout)));
         let reply = async move {

@@ -61,7 +61,7 @@ async fn play(seed: u64, weather: Weather, users: impl AsyncFnOnce(Shared)) -> O
         world.lock().violate(Invariant::Settles, "the users are still waiting".to_owned());
     }
     let mut world = world.lock();
-    if count_panics() > panics {
+    if count_panics() > panics + world.planted_panics {
         world.violate(Invariant::StaysUp, "a task panicked".to_owned());
     }
     Outcome {

@@ -109,3 +109,15 @@ fn a_new_leader_that_still_sees_the_claim_pending_never_deletes_a_rescued_volume
     });
     outcome.assert_sound();
 }
+
+#[test]
+fn a_panic_fails_one_attempt_at_one_operation() {
+    let outcome = simulate(0, Weather::default, async |world| {
+        world.lock().plants_panic = true;
+        let claims = ["one", "two"].map(|name| Claim::create(&world, name, IMMEDIATE, None));
+        until(|| claims.iter().all(Claim::is_bound)).await;
+        let world = world.lock();
+        assert_eq!((world.planted_panics, world.processes), (1, 2));
+    });
+    outcome.assert_sound();
+}

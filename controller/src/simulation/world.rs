@@ -39,6 +39,9 @@ pub struct World {
     pub has_journal: bool,
     /// A crash that is planned rather than left to the weather.
     pub crash_point: Option<CrashPoint>,
+    /// Makes the next driver call panic inside the controller.
+    pub plants_panic: bool,
+    pub planted_panics: u32,
     pub processes: u32,
     /// The latest process of each replica.
     pub replicas: BTreeMap<&'static str, Weak<Process>>,
@@ -72,6 +75,8 @@ impl Shared {
             weather,
             has_journal: true,
             crash_point: None,
+            plants_panic: false,
+            planted_panics: 0,
             processes: 0,
             replicas: BTreeMap::new(),
             crashes: 0,
