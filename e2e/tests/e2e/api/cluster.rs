@@ -35,7 +35,8 @@ fn the_cluster_lists_us_merges_our_openapi_and_still_deletes_namespaces() -> Res
 
         // This form loads the merged v2 document as protobuf, through the strict parsers.
         let version = format!("--api-version={group_version}");
-        let explain = ["explain", "-o", "plaintext-openapiv2", &version, "provisions.status.phase"];
+        let explain =
+            ["explain", "--output=plaintext-openapiv2", &version, "provisions.status.phase"];
         let explanation =
             eventually("the merged OpenAPI", async || bed.kubectl(explain).await).await?;
         ensure!(explanation.contains("Where the operation stands."), "{explanation}");

@@ -143,7 +143,9 @@ fn wait_works_with_and_without_streamed_lists() -> Result<()> {
                 log.contains("sendInitialEvents=true"),
                 log.contains("limit=500&resourceVersion=0"),
             );
-            assert_eq!((streamed, listed), (watch_list, !watch_list), "{log}");
+            // An older kubectl may ignore the feature; it must still not try one and then the other.
+            let must_stream = watch_list && (streamed || bed.cluster.minor() >= 34);
+            assert_eq!((streamed, listed), (must_stream, !must_stream), "{log}");
         }
         Ok(())
     })
