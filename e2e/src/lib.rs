@@ -4,9 +4,11 @@
 //! starts the [test driver](driver) and Chandler's real binary. `docs/testing.md` has an example.
 
 pub mod bed;
+pub mod burst;
 pub mod cluster;
 pub mod deploy;
 pub mod driver;
+pub mod extender;
 pub mod keeper;
 pub mod kind;
 pub mod metrics;

@@ -29,6 +29,8 @@ mod rows;
 mod schedule;
 mod segments;
 mod steering;
+#[cfg(test)]
+mod tests;
 mod upkeep;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -1,6 +1,7 @@
 //! The end-to-end tests. They are one binary so that they link once and share one control plane.
 
 mod api;
+mod capacity;
 mod drop_in;
 mod high_availability;
 mod http_proxy;

@@ -7,7 +7,7 @@ mod access;
 mod certificates;
 mod clients;
 mod cluster;
-mod direct;
+pub mod direct;
 mod embedded;
 mod events;
 mod kubectl;
