@@ -127,7 +127,9 @@ impl Demand {
     /// The segments that the pod's existing volumes tie it to; `None` if there are none.
     pub(super) fn anchored_to(&self, tracker: &Tracker) -> Option<Vec<SegmentId>> {
         let each = self.anchors.iter().map(|volume| tracker.segments.matching(&volume.affinity));
-        each.reduce(|all, next| all.into_iter().filter(|id| next.contains(id)).collect())
+        each.reduce(|all, next| {
+            all.into_iter().filter(|id| next.binary_search(id).is_ok()).collect()
+        })
     }
 
     /// Whether some segment is known to have room. It looks at the roomiest first.

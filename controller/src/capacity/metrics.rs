@@ -9,6 +9,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use super::Tracker;
+use super::ledger::Book;
 use crate::metrics::{Labels, plain};
 
 type Bytes = Family<Labels, Gauge<f64, AtomicU64>>;
@@ -120,7 +121,7 @@ impl CapacityMetrics {
     }
 
     /// Sets a class's series, or removes them if it has no book.
-    fn show_class(&self, class: &str, book: Option<&super::ledger::Book>) {
+    fn show_class(&self, class: &str, book: Option<&Book>) {
         let labels = vec![("class", class.to_owned())];
         let largest = book.map(|book| book.fresh.last().map_or(0, |(free, _)| i128::from(*free)));
         let (free, reserved) = (book.map(|book| book.free), book.map(|book| book.reserved));

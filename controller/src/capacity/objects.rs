@@ -1,6 +1,6 @@
 //! Decides which native CSIStorageCapacity objects to create, change and delete.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use smol_str::SmolStr;
@@ -39,7 +39,7 @@ pub struct Objects {
     /// False until the list is complete: a write decided on half of it would make duplicates.
     is_listed: bool,
     /// In order of arrival, so that a busy target cannot keep the others waiting.
-    queue: std::collections::VecDeque<Task>,
+    queue: VecDeque<Task>,
     queued: BTreeSet<Task>,
     /// The tasks that have a write under way or pause after one. They are looked at again then.
     busy: BTreeSet<Task>,
@@ -76,6 +76,10 @@ impl Objects {
             return 0;
         }
         *self.failures.entry(task.clone()).or_insert(before.saturating_add(1))
+    }
+
+    pub fn failing_tasks(&self) -> usize {
+        self.failures.len()
     }
 
     /// Lets a task run again.

@@ -41,7 +41,11 @@ pub fn entry_closed(state: &mut State, slot: &Slot) {
     }
     // A refusal says that the figures may be wrong, and a volume without topology may be anywhere.
     if !is_placed {
-        tracker.sweep_pool(&entry.volume.storage_class_name, now);
+        let class = &entry.volume.storage_class_name;
+        for slot in tracker.ledger.slots_sharing(class, &tracker.expected_segments(entry)) {
+            tracker.schedule.hurry(&slot, now);
+        }
+        tracker.sweep_pool(class, now);
     }
     tracker.wake();
 }

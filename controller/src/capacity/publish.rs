@@ -96,9 +96,12 @@ impl Publisher<'_> {
                 tokio::join!(biased; self.until_seen(&key, version), sleep(WRITE_GAP));
             }
             Err(error) => {
-                match (error.refusal, failures) {
-                    (Refusal::NotFound | Refusal::Conflict, Some(1)) => debug!("{error}"),
-                    _ => warn!("{error}"),
+                // A missing right fails thousands of writes, and one of them says it all.
+                let is_first = with_tracker(self.context, |t| t.objects.failing_tasks()) == Some(1);
+                let is_race = matches!(error.refusal, Refusal::NotFound | Refusal::Conflict);
+                match is_first && !(is_race && failures == Some(1)) {
+                    true => warn!("{error}"),
+                    false => debug!("{error}"),
                 }
                 sleep(RETRY.gap(failures.unwrap_or(1))).await;
             }

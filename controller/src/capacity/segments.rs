@@ -70,7 +70,7 @@ impl Segments {
         self.only.or_else(|| self.nodes.get(node).copied())
     }
 
-    /// The segments that a volume with these topology terms lives in, as far as they tell.
+    /// The segments that a volume with these topology terms lives in, as far as they tell; sorted.
     pub fn matching(&self, terms: &[Segment]) -> Vec<SegmentId> {
         let mut found = BTreeSet::from_iter(self.only);
         for term in terms {

@@ -31,7 +31,7 @@ const MAX_SHAPES: usize = 32;
 #[derive(Clone, Copy, Debug)]
 struct Ration {
     most: Duration,
-    /// No pod is taken on with less than this left.
+    /// With less than this left no pod is taken on, until it is back at twice as much.
     least: Duration,
     /// How many seconds of rest earn one second of steering.
     rest_factor: u32,
@@ -44,11 +44,12 @@ struct Budget {
     left: Duration,
     at: Instant,
     pods: usize,
+    is_spent: bool,
 }
 
 impl Budget {
     fn new(ration: Ration, now: Instant) -> Self {
-        Self { ration, left: ration.most, at: now, pods: 0 }
+        Self { ration, left: ration.most, at: now, pods: 0, is_spent: false }
     }
 
     fn advance(&mut self, now: Instant) -> &mut Self {
@@ -57,12 +58,12 @@ impl Budget {
             0 => (self.left + elapsed / self.ration.rest_factor).min(self.ration.most),
             _ => self.left.saturating_sub(elapsed),
         };
+        self.is_spent = self.left < self.ration.least * if self.is_spent { 2 } else { 1 };
         self
     }
 
     fn allowance(&mut self, now: Instant) -> Option<Duration> {
-        self.advance(now);
-        (self.left >= self.ration.least).then_some(self.left)
+        (!self.advance(now).is_spent).then_some(self.left)
     }
 }
 

@@ -191,7 +191,7 @@ fn endless_refusals_leave_other_pods_long_and_frequent_pauses() {
         let seconds = steering_over_an_hour(namespaces);
         let steered = seconds.iter().filter(|&&is_on| is_on).count();
         assert!((most / 2..=most).contains(&steered), "{namespaces}: {steered}");
-        let has_pause = |window: &[bool]| window.windows(12).any(|run| !run.contains(&true));
+        let has_pause = |window: &[bool]| window.windows(15).any(|run| !run.contains(&true));
         assert!(seconds.windows(90).all(has_pause), "{namespaces}");
     }
 }

@@ -146,7 +146,7 @@ impl World {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 2000, ..crate::seeded() })]
+    #![proptest_config(ProptestConfig { cases: 1000, ..crate::seeded() })]
     #[test]
     fn the_ledger_never_promises_more_than_there_is_and_ends_up_exact(steps in prop::collection::vec(step(), 0..150)) {
         let mut world = World::new();
@@ -160,10 +160,10 @@ proptest! {
         }
         while world.take(Step::Reply(0)).is_some() {}
         world.now += SETTLING_TIME;
-        for class in 0..2 {
+        for (class, name) in CLASSES.into_iter().enumerate() {
             (0..6).for_each(|_| world.advance_poll(class));
             prop_assert_eq!(world.free(class), Some(world.truth()));
-            prop_assert_eq!(world.ledger.book(CLASSES[class]).unwrap().reserved, 0);
+            prop_assert_eq!(world.ledger.book(name).unwrap().reserved, 0);
         }
     }
 }

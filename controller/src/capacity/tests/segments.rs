@@ -26,13 +26,19 @@ proptest! {
                     let drivers = json!([{ "name": DRIVER, "topologyKeys": KEYS[choice] }]);
                     fixture.put::<CsiNode>(merged(named, json!({ "spec": { "drivers": drivers } })));
                 }
-                (true, None) => drop((keys.remove(&node), fixture.delete::<CsiNode>(named))),
+                (true, None) => {
+                    keys.remove(&node);
+                    fixture.delete::<CsiNode>(named);
+                }
                 (false, Some(choice)) => {
                     let own = [json!({ "zone": "a" }), json!({ "zone": "a", "rack": "1" }), json!({ "zone": "b", "rack": "1" })];
                     labels.insert(node, own[choice].clone());
                     fixture.put::<Node>(merged(named, json!({ "metadata": { "labels": own[choice] } })));
                 }
-                (false, None) => drop((labels.remove(&node), fixture.delete::<Node>(named))),
+                (false, None) => {
+                    labels.remove(&node);
+                    fixture.delete::<Node>(named);
+                }
             }
             let segment_of = |(node, labels): (&u8, &Value)| -> Option<Segment> {
                 keys.get(node)?.iter().map(|&key| Some((key, labels[key].as_str()?))).collect()
