@@ -9,19 +9,9 @@ use prometheus_client::registry::Registry;
 use tonic::Code;
 
 use super::error::code_name;
+use crate::in_tree::InTreePlugin;
 
 const BUCKETS: [f64; 13] = [0.1, 0.25, 0.5, 1., 2.5, 5., 10., 15., 25., 50., 120., 300., 600.];
-
-/// The drivers that replace an in-tree volume plugin. Their calls carry the label `migrated`.
-pub const MIGRATED_DRIVERS: [&str; 7] = [
-    "cinder.csi.openstack.org",
-    "csi.vsphere.vmware.com",
-    "disk.csi.azure.com",
-    "ebs.csi.aws.com",
-    "file.csi.azure.com",
-    "pd.csi.storage.gke.io",
-    "pxd.portworx.com",
-];
 
 /// What is measured about the driver.
 #[derive(Clone, Debug)]
@@ -56,7 +46,7 @@ impl DriverMetrics {
             ("grpc_status_code", code_name(code).to_owned()),
             ("method_name", method.to_owned()),
         ];
-        if MIGRATED_DRIVERS.contains(&driver) {
+        if InTreePlugin::migrated_to(driver).is_some() {
             labels.push(("migrated", "false".to_owned()));
         }
         self.operations.get_or_create(&labels).observe(took.as_secs_f64());

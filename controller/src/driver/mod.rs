@@ -21,7 +21,7 @@ use smol_str::SmolStr;
 use tokio::sync::watch;
 
 pub use self::error::DriverError;
-pub use self::metrics::{DriverMetrics, MIGRATED_DRIVERS};
+pub use self::metrics::DriverMetrics;
 use self::session::{Caller, Connector, Patience};
 pub use self::transport::{Dialed, Link, Transport};
 
@@ -201,9 +201,9 @@ impl Driver {
     fn set_available(&self, available: bool) {
         let driver = self.0.name.as_str();
         if available {
-            tracing::info!(driver, "Connected to the CSI driver");
+            tracing::info!(driver, "connected to the CSI driver");
         } else {
-            tracing::warn!(driver, "Lost the connection to the CSI driver");
+            tracing::warn!(driver, "lost the connection to the CSI driver");
         }
         self.0.connector.metrics.connected.set(available.into());
         self.0.available.send_replace(available);

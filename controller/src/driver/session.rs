@@ -57,7 +57,7 @@ impl Caller {
         };
         let code = reply.as_ref().map_or_else(Status::code, |_| Code::Ok);
         self.metrics.observe(&self.name, method, code, started.elapsed());
-        tracing::debug!(method, ?code, took = ?started.elapsed(), "Called the driver");
+        tracing::debug!(method, ?code, took = ?started.elapsed(), "called the driver");
         reply.map_err(|status| DriverError::new(&status, secrets))
     }
 }
@@ -104,7 +104,7 @@ impl Connector {
                 }
                 Err(Setback::NotUp(cause) | Setback::Unusable(cause)) => {
                     if remind_at <= Instant::now() {
-                        tracing::info!(address, cause, "Waiting for the CSI driver");
+                        tracing::info!(address, cause, "waiting for the CSI driver");
                         remind_at = Instant::now() + REMINDER_INTERVAL;
                     }
                 }

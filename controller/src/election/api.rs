@@ -119,7 +119,7 @@ impl LeaseApi {
                 Ok(events) => (Some(events), 1),
                 Err(error @ RequestError::Forbidden { .. }) => {
                     if !std::mem::replace(&mut warned, true) {
-                        tracing::info!(lease = api.name, %error, "Polling the Lease instead");
+                        tracing::info!(lease = api.name, %error, "polling the Lease instead");
                     }
                     (None, POLLS_WHILE_FORBIDDEN)
                 }
@@ -185,7 +185,7 @@ impl LeaseApi {
             if let Err(error) =
                 send::<Value>(&client, ("create", "events"), request, deadline).await
             {
-                tracing::debug!(%error, "Cannot emit the LeaderElection event");
+                tracing::debug!(%error, "cannot emit the LeaderElection event");
             }
         });
     }

@@ -113,7 +113,7 @@ impl Campaign {
         self.end_term();
         if self.config.release_on_exit && timeout(RELEASE_TIMEOUT, self.leave(clean)).await.is_err()
         {
-            tracing::warn!(lease = self.api.name, "Cannot release the Lease, so it will run out");
+            tracing::warn!(lease = self.api.name, "cannot release the Lease, so it will run out");
         }
         Ok(())
     }
@@ -198,7 +198,7 @@ impl Campaign {
     async fn release(&mut self, clean: bool) -> Result<(), RequestError> {
         let lease = self.current().released(clean, clock::now());
         let stored = self.api.write(&lease, self.deadline()).await?;
-        tracing::info!(lease = self.api.name, clean, "Released the Lease");
+        tracing::info!(lease = self.api.name, clean, "released the Lease");
         self.observe(Some(stored));
         Ok(())
     }
@@ -227,7 +227,7 @@ impl Campaign {
             if self.candidate.follows(now) && self.lease.as_ref().map(Lease::holder) != Some(holder)
             {
                 let holder = chandler_crds::text::sanitize(holder, 253);
-                tracing::info!(lease = self.api.name, holder, "Waiting for the Lease");
+                tracing::info!(lease = self.api.name, holder, "waiting for the Lease");
             }
         }
         self.lease = lease;
@@ -240,7 +240,7 @@ impl Campaign {
         }
         if error != RequestError::Conflict && self.last_error.as_ref() != Some(&error) {
             let (lease, namespace) = (&self.api.name, &self.api.namespace);
-            tracing::warn!(lease, namespace, %error, "Cannot read or write the Lease; retrying");
+            tracing::warn!(lease, namespace, %error, "cannot read or write the Lease; retrying");
             self.last_error = Some(error);
         }
     }
@@ -269,7 +269,7 @@ impl Campaign {
         term.unclean = tenure.unclean;
         term.foreign_holder_until = self.foreign_holder_until;
         term.last_until(tenure.deadline);
-        tracing::info!(lease = self.api.name, unclean = term.unclean, "Became leader");
+        tracing::info!(lease = self.api.name, unclean = term.unclean, "became leader");
         self.api.announce(&self.current(), &self.lock_name, &self.us);
         self.election.0.metrics.set_leading(&self.api.name, true);
         self.election.set_term(self.part, Some(term.clone()));
@@ -278,7 +278,7 @@ impl Campaign {
 
     fn end_term(&mut self) {
         if self.term.take().is_some() {
-            tracing::info!(lease = self.api.name, "Stopped leading");
+            tracing::info!(lease = self.api.name, "stopped leading");
             self.election.0.metrics.set_leading(&self.api.name, false);
             self.election.set_term(self.part, None);
         }

@@ -23,7 +23,7 @@ pub async fn next(client: &kube::Client, config: &Config, driver: &str) -> u64 {
     if config.api_address.is_some() {
         match by_writing(client, config, driver).await {
             Ok(epoch) => return epoch,
-            Err(error) => tracing::info!(%error, "Cannot write the epoch Lease; using a list"),
+            Err(error) => tracing::info!(%error, "cannot write the epoch Lease; using a list"),
         }
     }
     loop {
@@ -33,7 +33,7 @@ pub async fn next(client: &kube::Client, config: &Config, driver: &str) -> u64 {
         let deadline = Instant::now() + REQUEST_TIMEOUT;
         match send::<Value>(client, ("list", "persistentvolumes"), request, deadline).await {
             Ok(list) => return resource_version(&list),
-            Err(error) => tracing::warn!(%error, "Cannot read the cluster's version; retrying"),
+            Err(error) => tracing::warn!(%error, "cannot read the cluster's version; retrying"),
         }
         sleep(RETRY_GAP).await;
     }

@@ -118,9 +118,9 @@ fn leader_and_standby_are_both_healthy_and_the_metrics_path_can_move() -> Result
         let _driver = bed.driver().await?;
         let launch = bed.chandler().args(["--leader-election", "--metrics-path=/stats"]);
         let leader = launch.clone().start().await?;
-        leader.logged("Became leader").await?;
+        leader.logged("became leader").await?;
         let standby = launch.start().await?;
-        standby.logged("Waiting for the Lease").await?;
+        standby.logged("waiting for the Lease").await?;
         for replica in [leader, standby] {
             replica.ready().await?;
             for path in ["/healthz/leader-election", "/healthz", "/livez", "/readyz"] {
