@@ -6,7 +6,7 @@ TEST_THREADS ?= 4
 TARGET = $(or $(CARGO_TARGET_DIR),target)
 BED = $(TARGET)/debug/bed
 
-.PHONY: build lint test demo hostpath differential generate image test-node
+.PHONY: build lint test chaos recovery demo hostpath differential generate image test-node bench
 
 build:
 	$(CARGO) build --locked --workspace
@@ -21,11 +21,11 @@ test:
 	$(CARGO) build --locked --workspace --bins --tests
 	$(CARGO) test --locked --workspace --no-fail-fast -- --test-threads=$(TEST_THREADS)
 
-.PHONY: chaos recovery
 SEED ?= 1
 DURATION ?= 1m
+USERS ?= 6
 chaos: build
-	@$(BED) chaos --seed=$(SEED) --duration=$(DURATION)
+	@$(BED) chaos --seed=$(SEED) --duration=$(DURATION) --users=$(USERS)
 
 recovery: build
 	@$(BED) recovery
@@ -59,3 +59,11 @@ image:
 test-node:
 	$(STATIC) --bins
 	@$(SUDO) $(BED) node $(ONLY:%=--only %) $(PROGRAMS:%=--programs %)
+
+# Measures the binary that the images hold. PROGRAMS may hold the Go sidecars.
+RUNS ?= 5
+bench:
+	$(STATIC) --profile $(PROFILE) --bin chandler
+	$(CARGO) build --locked --workspace --profile harness --bin bed --bin test-driver
+	@$(TARGET)/harness/bed bench --chandler $(BUILT)/chandler --runs $(RUNS) --output $(TARGET)/bench \
+		$(ONLY:%=--only %) $(PROGRAMS:%=--programs %)

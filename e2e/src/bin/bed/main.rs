@@ -1,5 +1,6 @@
 //! Runs on the test bed that are not tests: they are for a person, or need programs from elsewhere.
 
+mod bench;
 mod chaos;
 mod demo;
 mod differential;
@@ -22,6 +23,11 @@ enum Command {
     Chaos(chaos::Options),
     /// Measures how Chandler comes through a kill, a failover, a driver restart and a hung backend.
     Recovery,
+    /// Measures Chandler, the Go sidecars and the floor on the same work.
+    Bench(bench::Options),
+    /// The part of the benchmark that runs in a process of its own.
+    #[command(hide = true)]
+    BenchFeed(bench::feed::Options),
     /// Takes volumes through their life cycle with csi-driver-host-path.
     Hostpath {
         /// A folder that holds hostpathplugin.
@@ -42,6 +48,8 @@ enum Command {
 #[tokio::main]
 async fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Bench(options) => bench::run(options).await,
+        Command::BenchFeed(options) => bench::feed::run(options).await,
         Command::Demo => demo::run().await,
         Command::Chaos(options) => chaos::run(options).await,
         Command::Recovery => recovery::run().await,

@@ -1,0 +1,103 @@
+//! Many claims at once, and then their attachments.
+
+use chandler_e2e::prelude::*;
+
+use super::Bench;
+use super::contender::Contender::{self, *};
+use super::contender::Running;
+use super::figure::Figure;
+use super::load;
+
+pub async fn on_defaults(bench: &mut Bench) -> Result<()> {
+    for contender in bench.turns(&[Floor, Chandler, GoDefaults]) {
+        let burst = timed(bench, contender, 300).await?;
+        bench.report.record(Figure::Provision300, contender, burst.provision);
+        bench.report.record(Figure::Attach300, contender, burst.attach);
+    }
+    Ok(())
+}
+
+pub async fn unthrottled(bench: &mut Bench) -> Result<()> {
+    const CLAIMS: usize = 1000;
+    for contender in bench.turns(&[Floor, Chandler, GoUnthrottled]) {
+        let burst = timed(bench, contender, CLAIMS).await?;
+        bench.report.record(Figure::Provision1000, contender, burst.provision);
+        bench.report.record(Figure::Attach1000, contender, burst.attach);
+        if contender != Floor {
+            bench.report.record(
+                Figure::Cpu,
+                contender,
+                burst.cpu.as_secs_f64() * 1000.0 / CLAIMS as f64,
+            );
+        }
+    }
+    Ok(())
+}
+
+struct Burst {
+    provision: f64,
+    attach: f64,
+    cpu: Duration,
+}
+
+async fn timed(bench: &Bench, contender: Contender, count: usize) -> Result<Burst> {
+    Bed::run_alone(load::cluster(false).await?, "bench", async |bed| {
+        let _driver = load::stage(bed, 3).await?;
+        let running = bench.start(bed, contender, &[]).await?;
+        let warm = load::warm_up(bed).await?;
+        running.rest().await?;
+        let cpu = running.cpu()?;
+        let (provision, volumes) = load::provision(bed, "data", count).await?;
+        load::bound(bed, warm + count).await?;
+        running.rest().await?;
+        let attach = load::attach(bed, &volumes).await?;
+        running.rest().await?;
+        Ok(Burst { provision, attach, cpu: running.cpu()? - cpu })
+    })
+    .await
+}
+
+/// The audit log slows kube-apiserver, so requests are counted in a burst that is not timed.
+pub async fn requests(bench: &mut Bench) -> Result<()> {
+    const CLAIMS: usize = 300;
+    for contender in bench.turns(&[Chandler, GoUnthrottled]) {
+        let [before, provisioned, attached] =
+            Bed::run_alone(load::cluster(true).await?, "bench", async |bed| {
+                let _driver = load::stage(bed, 3).await?;
+                let running = bench.start(bed, contender, &[]).await?;
+                let warm = load::warm_up(bed).await?;
+                let before = sent(bed, &running).await?;
+                let (_, volumes) = load::provision(bed, "data", CLAIMS).await?;
+                load::bound(bed, warm + CLAIMS).await?;
+                let provisioned = sent(bed, &running).await?;
+                load::attach(bed, &volumes).await?;
+                Ok([before, provisioned, sent(bed, &running).await?])
+            })
+            .await?;
+        bench.report.record(
+            Figure::ProvisionRequests,
+            contender,
+            (provisioned - before) as f64 / CLAIMS as f64,
+        );
+        bench.report.record(
+            Figure::AttachRequests,
+            contender,
+            (attached - provisioned) as f64 / CLAIMS as f64,
+        );
+    }
+    Ok(())
+}
+
+/// The requests so far, but for watches and their lists, once the deferred ones have been sent.
+pub async fn sent(bed: &Bed, running: &Running) -> Result<usize> {
+    running.rest().await?;
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    let count = |replica: &Replica| {
+        let requests = bed.cluster.requests(&replica.user)?;
+        Ok(requests
+            .iter()
+            .filter(|request| !matches!(request.verb.as_str(), "list" | "watch"))
+            .count())
+    };
+    running.replicas.iter().map(count).sum()
+}

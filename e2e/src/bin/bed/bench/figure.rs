@@ -1,0 +1,73 @@
+//! What is measured, and the target for each figure.
+
+use serde::{Deserialize, Serialize};
+
+use super::contender::Contender::{self, *};
+
+/// A bound on Chandler's median.
+#[derive(Clone, Copy)]
+pub enum Target {
+    /// At most this multiple of another contender's median.
+    Times(f64, Contender),
+    AtMost(f64),
+}
+
+macro_rules! figures {
+    ($($name:ident: $title:literal, $unit:literal, [$($target:expr),*];)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        pub enum Figure {
+            $($name,)*
+        }
+
+        impl Figure {
+            pub fn title(self) -> &'static str {
+                match self { $(Self::$name => $title,)* }
+            }
+
+            pub fn unit(self) -> &'static str {
+                match self { $(Self::$name => $unit,)* }
+            }
+
+            pub fn targets(self) -> Vec<Target> {
+                use Target::*;
+                match self { $(Self::$name => vec![$($target),*],)* }
+            }
+        }
+    };
+}
+
+figures! {
+    Provision300: "Provision 300 claims", "s", [Times(1.15, Floor)];
+    Attach300: "Attach 300 volumes", "s", [Times(1.15, Floor)];
+    Provision1000: "Provision 1,000 claims", "s", [Times(1.15, Floor), Times(1.0 / 1.5, GoUnthrottled)];
+    Attach1000: "Attach 1,000 volumes", "s", [Times(1.15, Floor), Times(1.0 / 1.1, GoUnthrottled)];
+    Cpu: "CPU for one volume, provisioned and attached", "ms", [Times(0.25, GoUnthrottled)];
+    ProvisionRequests: "Requests to provision one volume", "", [AtMost(2.2)];
+    AttachRequests: "Requests to attach one volume", "", [AtMost(3.0)];
+    OneClaim: "One claim on an idle cluster", "ms", [Times(1.0, GoDefaults)];
+    IdleMemory: "Resident memory, idle", "MiB", [Times(0.1, GoDefaults)];
+    IdleAnonymous: "Anonymous memory, idle", "MiB", [Times(0.25, GoDefaults)];
+    Memory1000: "Resident memory beside 1,000 volumes", "MiB", [];
+    Memory10000: "Resident memory beside 10,000 volumes", "MiB", [Times(1.0 / 12.0, GoDefaults)];
+    Peak10000: "Peak memory there, relist included", "MiB", [Times(0.125, GoDefaults)];
+    ColdStart: "Cold start there, until the first new volume", "s", [Times(1.0, GoDefaults)];
+    OneClaim1000: "One claim beside 1,000 volumes", "ms", [];
+    OneClaim10000: "One claim beside 10,000 volumes", "ms", [];
+    UnrelatedPods: "Memory that 10,000 unrelated running pods add", "MiB", [AtMost(1.0)];
+    ChurnGrowth: "Memory after ten rounds of 1,000 claims, over that after one", "x", [AtMost(1.1)];
+    FedMemory: "Resident memory, fed 150,000 volumes on 5,000 nodes", "MiB", [AtMost(250.0)];
+    FedEvent: "One event there", "µs", [];
+    FedEventGrowth: "One event there, over one beside 15,000 volumes", "x", [AtMost(1.5)];
+    Publish: "Publish capacity for 1,000 nodes and 2 classes", "s", [Times(1.0, GoUnthrottled)];
+    IdleWrites: "Capacity writes while nothing changes", "", [AtMost(0.0)];
+    PlaceSingles: "Place 45 pods with one claim", "s", [];
+    StuckSingles: "Pods with no node there after 30 s", "", [AtMost(0.0)];
+    RefusedSingles: "Creates that the driver refuses there", "", [AtMost(0.0)];
+    PlacePairs: "Place 18 pods with two claims", "s", [AtMost(30.0)];
+    StuckPairs: "Pods with no node there after 30 s", "", [AtMost(0.0)];
+    RefusedPairs: "Creates that the driver refuses there", "", [AtMost(0.0)];
+    List: "List 10,000 capacity rows", "ms", [Times(0.5, KubeApiserver)];
+    WatchDelay: "Delay to 500 watchers, 99th percentile", "ms", [AtMost(100.0)];
+    WatchSlowdown: "Time of a burst with those watchers, over that without", "x", [AtMost(1.25)];
+    Filter: "Extender filter over 5,000 nodes", "ms", [AtMost(5.0)];
+}
