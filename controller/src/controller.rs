@@ -182,13 +182,13 @@ async fn serve(
 
 /// Tells the election whether this replica could do the work, and the queue whether the driver is up.
 async fn judge_eligibility(context: &Context, eligible: watch::Sender<bool>) -> Infallible {
-    let (mut feeds, mut driver) = (context.signals.feeds.subscribe(), context.driver.available());
+    let mut driver = context.driver.available();
     // Holding the Lease without serving in-tree PVs would strand them. One that turns up later is
     // reported instead: stopping then would strand all the others too.
     let mut looks_for_in_tree = !context.settings.config.ignore_in_tree_volumes;
     let mut has_complained = false;
     loop {
-        let driver_up = *driver.borrow_and_update();
+        let (progress, driver_up) = (context.signals.feeds.notified(), *driver.borrow_and_update());
         let (is_filled, in_tree) = context.with(|state| {
             if std::mem::replace(&mut state.driver_up, driver_up) != driver_up {
                 state.notify(&Topic::Driver);
@@ -209,9 +209,8 @@ async fn judge_eligibility(context: &Context, eligible: watch::Sender<bool>) -> 
         eligible.send_if_modified(|was| std::mem::replace(was, is_eligible) != is_eligible);
         tokio::select! {
             biased;
-            Ok(()) = feeds.changed() => {}
+            () = progress => {}
             Ok(()) = driver.changed() => {}
-            else => pending().await,
         }
     }
 }

@@ -111,23 +111,23 @@ pub fn feeds(context: &Context) -> Vec<BoxFuture<'_, Infallible>> {
 
 fn follow<R: Cached>(context: &Context, mut watch: Watch) -> BoxFuture<'_, Infallible> {
     context.with(|state| R::table(&mut state.cache).coverage = Coverage::Filling);
-    let mut requests = context.signals.catch_up.subscribe();
     async move {
         loop {
-            let request = *requests.borrow_and_update();
+            let next_request = context.signals.catch_up.notified();
+            let request = context.with(|state| state.catch_ups);
             let emit = |event| {
                 let is_milestone = matches!(event, Event::Following | Event::Denied);
                 context.with(|state| {
                     state.ingest::<R>(event);
                     if is_milestone {
                         R::table(&mut state.cache).caught_up = request;
-                        state.signals.feeds.send_replace(());
+                        state.signals.feeds.notify_waiters();
                     }
                 });
             };
             tokio::select! {
                 biased;
-                Ok(()) = requests.changed(), if CAUGHT_UP.contains(&R::RESOURCE) => {}
+                () = next_request, if CAUGHT_UP.contains(&R::RESOURCE) => {}
                 never = watch.run(emit) => return never,
             }
         }
@@ -138,9 +138,11 @@ fn follow<R: Cached>(context: &Context, mut watch: Watch) -> BoxFuture<'_, Infal
 /// Lists claims, PVs and attachments again, so that the cache has everything that was written
 /// before this call. A quiet watch cannot tell whether it is current or stalled.
 pub async fn catch_up(context: &Context) {
-    let mut progress = context.signals.feeds.subscribe();
-    context.signals.catch_up.send_modify(|request| *request += 1);
-    let request = *context.signals.catch_up.borrow();
+    let request = context.with(|state| {
+        state.catch_ups += 1;
+        state.catch_ups
+    });
+    context.signals.catch_up.notify_waiters();
     let is_done = || {
         context.with(|state| {
             let cache = &state.cache;
@@ -149,5 +151,11 @@ pub async fn catch_up(context: &Context) {
                 && cache.attachments.has_answered(request)
         })
     };
-    while !is_done() && progress.changed().await.is_ok() {}
+    loop {
+        let progress = context.signals.feeds.notified();
+        if is_done() {
+            return;
+        }
+        progress.await;
+    }
 }

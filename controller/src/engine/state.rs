@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use chandler_crds::Sinks;
 use smol_str::SmolStr;
-use tokio::sync::{Notify, watch};
+use tokio::sync::Notify;
 use tracing::debug;
 
 use super::{Halt, View, plan};
@@ -33,6 +33,8 @@ pub struct State {
     pub forced_attachments: BTreeSet<SmolStr>,
     pub resize: resize::Memory,
     pub driver_up: bool,
+    /// Counts the requests to list the cluster again.
+    pub(super) catch_ups: u64,
     pub signals: Arc<Signals>,
     pub(super) events: Events,
     pub metrics: Metrics,
@@ -48,7 +50,8 @@ pub struct Lead {
     pub may_undo: bool,
 }
 
-/// Wakes the controller's tasks. Each `Notify` has one waiter.
+/// Wakes the controller's tasks. Only `feeds` and `catch_up` have several waiters. A `watch` channel
+/// would wake those in random order, which no seed of the simulation could repeat.
 #[derive(Debug, Default)]
 pub struct Signals {
     /// By `Part as usize`: an operation may be ready to start.
@@ -59,9 +62,9 @@ pub struct Signals {
     pub journal: Notify,
     pub in_use: Notify,
     /// A watch has filled its table or been denied, or the number of in-tree PVs has changed.
-    pub feeds: watch::Sender<()>,
-    /// Counts the requests to list the cluster again.
-    pub catch_up: watch::Sender<u64>,
+    pub feeds: Notify,
+    /// The watches are to list the cluster again.
+    pub catch_up: Notify,
 }
 
 impl State {
@@ -81,6 +84,7 @@ impl State {
             forced_attachments: BTreeSet::new(),
             resize: resize::Memory::default(),
             driver_up: true,
+            catch_ups: 0,
             signals: Arc::default(),
             leads: BTreeMap::new(),
             settings,
@@ -109,7 +113,7 @@ impl State {
             self.notify(&Topic::Topology);
         }
         if self.cache.indexes.in_tree_volumes != in_tree {
-            self.signals.feeds.send_replace(());
+            self.signals.feeds.notify_waiters();
         }
     }
 

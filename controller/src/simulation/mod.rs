@@ -69,7 +69,7 @@ fn the_invariants_hold_under_every_fault() {
 
 #[test]
 fn the_same_seed_gives_the_same_trace() {
-    for seed in 0..20 {
+    for seed in chosen_seeds().take(20) {
         let (first, second) = (storm(seed, true).trace, storm(seed, true).trace);
         let difference = first.iter().zip(&second).find(|(first, second)| first != second);
         assert_eq!((difference, first.len()), (None, second.len()), "seed {seed}");
