@@ -117,7 +117,8 @@ fn the_metrics_of_the_alerts_and_the_dashboard_are_exported_and_documented() -> 
         assert!(ensure_exported("sum by (phse) (chandler_operations)", &metrics).is_err());
         assert!(metrics.sum("process_resident_memory_bytes", &[]) > 1e6);
 
-        let manuals = ["operations", "api"].map(|page| deploy::path(&format!("../docs/{page}.md")));
+        let manuals = ["operations", "api", "capacity"]
+            .map(|page| deploy::path(&format!("../docs/{page}.md")));
         let manuals = manuals.iter().map(fs::read_to_string).collect::<Result<String, _>>()?;
         for line in metrics.text.lines().filter_map(|line| line.strip_prefix("# TYPE ")) {
             let name = line.split(' ').next().unwrap_or_default();

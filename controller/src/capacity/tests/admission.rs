@@ -167,19 +167,16 @@ fn a_pod_is_not_steered_to_room_that_its_other_volume_cannot_reach() {
     assert!(fixture.waits("y").1.ends_with("free where the pod's other volumes are is 6Gi"));
 }
 
-/// For each second of an hour, whether steering is on while these namespaces keep asking for it.
-fn steering_over_an_hour(namespaces: usize) -> Vec<bool> {
+/// For each second of an hour, whether steering is on while namespaces ask for it in turn.
+fn steering_over_an_hour(namespaces: u64) -> Vec<bool> {
     let (mut fixture, start) = (Fixture::with_pair([6, 16, 16]), Instant::now());
     let Verdict::Refuse(refused, _) = fixture.verdict("x", "a") else { panic!("it fits") };
     let second = |second| {
         let now = start + seconds(second);
         fixture.upkeep(now);
-        for namespace in 0..namespaces {
-            let pod = Some(ObjectKey::new(format!("ns{namespace}"), format!("pod{second}")));
-            fixture
-                .tracker()
-                .steer(&Candidate { pod, demand: refused.demand.clone(), ..refused }, now);
-        }
+        let namespace = second / 10 % namespaces;
+        let pod = Some(ObjectKey::new(format!("ns{namespace}"), format!("pod{second}")));
+        fixture.tracker().steer(&Candidate { pod, demand: refused.demand.clone(), ..refused }, now);
         fixture.published("a").1.is_some()
     };
     (0..3600).map(second).collect()
