@@ -45,7 +45,7 @@ pub fn capability(
 
 /// The one capability with which an existing volume is published or expanded.
 pub fn of_volume(
-    volume: &CsiVolume,
+    CsiVolume { traits: volume, .. }: &CsiVolume,
     default_fs_type: &str,
     driver: Capabilities,
 ) -> Result<VolumeCapability, &'static str> {

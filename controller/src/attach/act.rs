@@ -58,9 +58,10 @@ impl Attach {
             volume_id: publication.volume_handle.to_string(),
             node_id: publication.node_id.to_string(),
             volume_capability: Some(self.capability.clone()),
-            readonly: csi.read_only && job.settings().capabilities.publish_readonly,
+            readonly: csi.traits.read_only && job.settings().capabilities.publish_readonly,
             secrets,
             volume_context: csi
+                .traits
                 .attributes
                 .iter()
                 .map(|(key, value)| (key.to_string(), value.to_string()))

@@ -35,7 +35,7 @@ pub struct Attach {
     attachment: Arc<Attachment>,
     /// `None` for an inline volume.
     volume: Option<Arc<Volume>>,
-    csi: Arc<CsiVolume>,
+    csi: CsiVolume,
     capability: VolumeCapability,
     publication: Publication,
 }

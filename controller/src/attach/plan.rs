@@ -125,14 +125,14 @@ fn publication(csi: &CsiVolume, node_id: &SmolStr) -> Publication {
     Publication {
         volume_handle: csi.handle.clone(),
         node_id: node_id.clone(),
-        secret_ref: csi.publish_secret.clone(),
+        secret_ref: csi.traits.publish_secret.clone(),
     }
 }
 
 pub(super) fn source<'a>(
     view: &View<'a>,
     attachment: &'a Attachment,
-) -> Result<(Option<&'a Arc<Volume>>, &'a Arc<CsiVolume>), Problem> {
+) -> Result<(Option<&'a Arc<Volume>>, &'a CsiVolume), Problem> {
     let name = match &attachment.source {
         AttachmentSource::Volume(name) => name,
         AttachmentSource::Inline(csi) => return Ok((None, csi)),

@@ -1,11 +1,10 @@
 //! VolumeAttachments.
 
-use std::sync::Arc;
-
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
+use super::index::Indexed;
 use super::intern::Intern;
 use super::meta::{WireMeta, non_empty, wire};
 use super::volume::WireVolumeSpec;
@@ -35,7 +34,7 @@ pub struct Attachment {
 pub enum AttachmentSource {
     /// A PV, by name.
     Volume(SmolStr),
-    Inline(Arc<CsiVolume>),
+    Inline(CsiVolume),
     /// Both, neither, or an inline volume that is not CSI.
     Invalid,
 }
@@ -60,6 +59,12 @@ impl Attachment {
     }
 }
 
+impl Indexed for Attachment {
+    fn term(&self) -> Option<&SmolStr> {
+        self.volume_name()
+    }
+}
+
 impl Record for Attachment {
     const RESOURCE: Resource = Resource::ATTACHMENTS;
     type Wire = WireAttachment;
@@ -73,9 +78,9 @@ impl Record for Attachment {
         let source =
             match (non_empty(spec.source.persistent_volume_name), spec.source.inline_volume_spec) {
                 (Some(name), None) => AttachmentSource::Volume(name),
-                (None, Some(inline)) => inline
-                    .into_csi()
-                    .map_or(AttachmentSource::Invalid, |csi| AttachmentSource::Inline(csi.into())),
+                (None, Some(inline)) => {
+                    inline.into_csi().map_or(AttachmentSource::Invalid, AttachmentSource::Inline)
+                }
                 _ => AttachmentSource::Invalid,
             };
         let record = metadata.annotations.published.filter(|_| is_ours);

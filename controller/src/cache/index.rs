@@ -1,8 +1,13 @@
-//! A many-to-many index.
+//! Many-to-many indexes.
 
 use std::collections::BTreeSet;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::Arc;
 
-use super::Delta;
+use smol_str::SmolStr;
+
+use super::by_key::ByKey;
+use super::{Delta, Record};
 
 /// Sorted pairs in one tree, so that a key with a single value costs no allocation of its own.
 /// Every stored value is `Some`; `None` is the lower bound of a key's range.
@@ -50,4 +55,42 @@ impl<K: Ord + Clone, V: Ord> Index<K, V> {
             self.insert(key, value);
         }
     }
+}
+
+/// A record with a field by which it is looked up.
+pub trait Indexed: Record {
+    fn term(&self) -> Option<&SmolStr>;
+}
+
+/// Records by their [`Indexed::term`]. Every volume is in two of these, so an entry is only a hash
+/// and a pointer.
+#[derive(Debug)]
+pub struct RecordIndex<R>(Index<u64, ByKey<R>>);
+
+impl<R> Default for RecordIndex<R> {
+    fn default() -> Self {
+        Self(Index::default())
+    }
+}
+
+impl<R: Indexed> RecordIndex<R> {
+    /// The records with this term, in the order of their names.
+    pub fn get<'a>(&'a self, term: &SmolStr) -> impl Iterator<Item = &'a Arc<R>> + use<'a, R> {
+        let (candidates, term) = (self.0.get(&hash(term)), term.clone());
+        candidates.map(|ByKey(record)| record).filter(move |record| record.term() == Some(&term))
+    }
+
+    pub fn update(&mut self, Delta { old, new }: &Delta<R>) {
+        let pair = |record: &Arc<R>| Some((hash(record.term()?), ByKey(record.clone())));
+        if let Some((hash, record)) = old.as_ref().and_then(pair) {
+            self.0.remove(hash, record);
+        }
+        if let Some((hash, record)) = new.as_ref().and_then(pair) {
+            self.0.insert(hash, record);
+        }
+    }
+}
+
+fn hash(term: &str) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(term)
 }

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use smol_str::SmolStr;
 
 use super::AccessMode;
+use super::volume::VolumeTraits;
 use crate::topology::Segment;
 
 pub(super) trait Intern {
@@ -20,10 +21,12 @@ pub(super) trait Intern {
 }
 
 /// Room for the names of a few thousand nodes, with few collisions.
-const SLOTS: u64 = 1 << 15;
+const MANY: u64 = 1 << 15;
+/// For values that vary by class. Where each volume has its own, the pool pins few dead ones.
+const FEW: u64 = 1 << 9;
 
-fn share<T: Clone + Eq + Hash>(pool: &mut BTreeMap<u64, T>, value: T) -> T {
-    let slot = BuildHasherDefault::<DefaultHasher>::default().hash_one(&value) % SLOTS;
+fn share<T: Clone + Eq + Hash>(pool: &mut BTreeMap<u64, T>, slots: u64, value: T) -> T {
+    let slot = BuildHasherDefault::<DefaultHasher>::default().hash_one(&value) % slots;
     let known = pool.entry(slot).or_insert_with(|| value.clone());
     if *known != value {
         *known = value;
@@ -32,24 +35,25 @@ fn share<T: Clone + Eq + Hash>(pool: &mut BTreeMap<u64, T>, value: T) -> T {
 }
 
 macro_rules! pools {
-    ($($type:ty $(, if $is_worth_it:path)?;)*) => {$(
+    ($($type:ty, $slots:ident $(, if $is_worth_it:path)?;)*) => {$(
         impl Intern for $type {
             fn interned(self) -> Self {
                 thread_local!(static POOL: RefCell<BTreeMap<u64, $type>> = const { RefCell::new(BTreeMap::new()) });
                 $(if !$is_worth_it(&self) {
                     return self;
                 })?
-                POOL.with_borrow_mut(|pool| share(pool, self))
+                POOL.with_borrow_mut(|pool| share(pool, $slots, self))
             }
         }
     )*};
 }
 
 pools! {
-    SmolStr, if SmolStr::is_heap_allocated;
-    Arc<[AccessMode]>;
-    Arc<[Segment]>;
-    Arc<[SmolStr]>;
+    SmolStr, MANY, if SmolStr::is_heap_allocated;
+    Arc<[AccessMode]>, FEW;
+    Arc<[Segment]>, MANY;
+    Arc<[SmolStr]>, MANY;
+    Arc<VolumeTraits>, FEW;
 }
 
 impl<T: Intern> Intern for Option<T> {
@@ -66,6 +70,6 @@ mod tests {
     fn equal_values_share_one_allocation_and_a_collision_changes_no_value() {
         let name = |n: u64| SmolStr::from(format!("ip-10-0-{n}.eu-west-1.compute.internal"));
         assert_eq!(name(0).interned().as_ptr(), name(0).interned().as_ptr());
-        assert!((0..2 * SLOTS).all(|n| name(n).interned() == name(n)));
+        assert!((0..2 * MANY).all(|n| name(n).interned() == name(n)));
     }
 }

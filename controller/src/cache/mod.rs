@@ -5,6 +5,7 @@
 //! right and tells the engine what to plan again.
 
 mod attachment;
+mod by_key;
 mod capacity;
 mod claim;
 mod class;
@@ -28,6 +29,7 @@ pub use capacity::{CsiDriver, Figures, Published};
 pub use claim::{Claim, ClaimPhase, ConditionType, ModifyStatus, ResizeStatus};
 pub use class::{Binding, Class, ClassSpec};
 pub use index::Index;
+use index::RecordIndex;
 pub use meta::{Annotations, Finalizer, Meta, MetadataOnly, Owner, Wire, WireMeta};
 pub use node::{CsiNode, Node, Registration};
 pub use pod::Pod;
@@ -134,7 +136,7 @@ tables! {
 #[derive(Debug, Default)]
 pub struct Indexes {
     /// Attachments of any driver, by the name of their PV.
-    pub attachments_by_volume: Index<SmolStr, SmolStr>,
+    pub attachments_by_volume: RecordIndex<Attachment>,
     /// Unbound claims of any driver, by their class.
     pub claims_by_class: Index<SmolStr, ObjectId>,
     /// Unbound claims of any driver, by what they copy.
@@ -142,7 +144,7 @@ pub struct Indexes {
     /// Pending pods, by the claims that they use.
     pub pods_by_claim: Index<ObjectKey, SmolStr>,
     /// This driver's PVs, by their handle.
-    pub volumes_by_handle: Index<SmolStr, SmolStr>,
+    pub volumes_by_handle: RecordIndex<Volume>,
     /// How many PVs belong to this driver's in-tree plugin.
     pub in_tree_volumes: usize,
     pub topology: TopologyIndex,
@@ -155,13 +157,7 @@ impl Cache {
     pub fn reindex(&mut self, change: &Change) {
         let indexes = &mut self.indexes;
         match change {
-            Change::Attachment(delta) => {
-                indexes.attachments_by_volume.update(delta, |attachment| {
-                    attachment
-                        .volume_name()
-                        .map(|volume| (volume.clone(), attachment.meta.name().clone()))
-                })
-            }
+            Change::Attachment(delta) => indexes.attachments_by_volume.update(delta),
             Change::Claim(delta) => {
                 indexes.claims_by_class.update(delta, |claim| {
                     claim
@@ -177,10 +173,7 @@ impl Cache {
             }
             Change::Pod(delta) => indexes.pods_by_claim.update(delta, Pod::index_pairs),
             Change::Volume(delta) => {
-                let handle = |volume: &Volume| {
-                    Some((volume.csi.as_ref()?.handle.clone(), volume.meta.name().clone()))
-                };
-                indexes.volumes_by_handle.update(delta, handle);
+                indexes.volumes_by_handle.update(delta);
                 let count = |side: &Option<Arc<Volume>>| {
                     usize::from(side.as_ref().is_some_and(|v| v.owner == Owner::InTree))
                 };

@@ -1,13 +1,12 @@
 //! The records of one kind.
 
-use std::borrow::Borrow;
-use std::cmp::Ordering;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use smol_str::SmolStr;
 use tokio::sync::oneshot;
 
+use super::by_key::ByKey;
 use super::{Delta, Record};
 use crate::cluster::{Event, ObjectKey};
 use crate::settings::Settings;
@@ -31,52 +30,19 @@ pub struct Table<R> {
     pub coverage: Coverage,
     /// The number of the last request to catch up that a finished list has answered.
     pub caught_up: u64,
-    records: BTreeSet<Slot<R>>,
+    /// Each record, with the number of the last list that could vouch for it.
+    records: BTreeMap<ByKey<R>, u32>,
     list: u32,
     /// Writers that wait to see their write: the version, and how to wake them.
     waiters: BTreeMap<ObjectKey, Vec<(u64, oneshot::Sender<()>)>>,
 }
-
-/// A record that is ordered by its own key, so that the tree holds no second copy of it.
-#[derive(Debug)]
-struct Slot<R> {
-    record: Arc<R>,
-    /// The number of the last list that could vouch for it.
-    list: u32,
-}
-
-impl<R: Record> Borrow<ObjectKey> for Slot<R> {
-    fn borrow(&self) -> &ObjectKey {
-        self.record.meta().key()
-    }
-}
-
-impl<R: Record> Ord for Slot<R> {
-    fn cmp(&self, other: &Self) -> Ordering {
-        self.record.meta().key().cmp(other.record.meta().key())
-    }
-}
-
-impl<R: Record> PartialOrd for Slot<R> {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl<R: Record> PartialEq for Slot<R> {
-    fn eq(&self, other: &Self) -> bool {
-        self.cmp(other).is_eq()
-    }
-}
-
-impl<R: Record> Eq for Slot<R> {}
 
 impl<R> Default for Table<R> {
     fn default() -> Self {
         Self {
             coverage: Coverage::default(),
             caught_up: 0,
-            records: BTreeSet::new(),
+            records: BTreeMap::new(),
             list: 0,
             waiters: BTreeMap::new(),
         }
@@ -85,7 +51,7 @@ impl<R> Default for Table<R> {
 
 impl<R: Record> Table<R> {
     pub fn get(&self, key: &ObjectKey) -> Option<&Arc<R>> {
-        self.records.get(key).map(|slot| &slot.record)
+        self.records.get_key_value(key).map(|(ByKey(record), _)| record)
     }
 
     /// The cluster-scoped record of this name.
@@ -99,7 +65,7 @@ impl<R: Record> Table<R> {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Arc<R>> {
-        self.records.iter().map(|slot| &slot.record)
+        self.records.keys().map(|ByKey(record)| record)
     }
 
     pub fn in_namespace<'a>(
@@ -109,7 +75,7 @@ impl<R: Record> Table<R> {
         let namespace = namespace.clone();
         let range = self.records.range::<ObjectKey, _>(ObjectKey::new(namespace.clone(), "")..);
         range
-            .map(|slot| &slot.record)
+            .map(|(ByKey(record), _)| record)
             .take_while(move |record| record.meta().key().namespace == namespace)
     }
 
@@ -128,9 +94,9 @@ impl<R: Record> Table<R> {
             // A relist replaces records in place, so it never holds two copies of the table.
             Event::Listing => self.list = self.list.wrapping_add(1),
             Event::Listed => {
-                let unlisted = self.records.iter().filter(|slot| slot.list != self.list);
+                let unlisted = self.records.iter().filter(|(_, list)| **list != self.list);
                 let deleted_unseen: Vec<_> =
-                    unlisted.map(|slot| slot.record.meta().key().clone()).collect();
+                    unlisted.map(|(ByKey(record), _)| record.meta().key().clone()).collect();
                 return deleted_unseen.iter().filter_map(|key| self.remove(key)).collect();
             }
             Event::Following => self.coverage = Coverage::Following,
@@ -142,22 +108,27 @@ impl<R: Record> Table<R> {
     /// Stores a record. A version that is here already is no change.
     fn put(&mut self, record: R) -> Option<Delta<R>> {
         let meta = record.meta();
-        let is_same = |known: &&Arc<R>| {
+        let is_same = |known: &mut Arc<R>| {
             known.meta().version == meta.version && known.meta().id.uid == meta.id.uid
         };
-        if let Some(known) = self.get(meta.key()).filter(is_same) {
-            self.records.replace(Slot { record: known.clone(), list: self.list });
+        let mut old = self.take(meta.key());
+        if let Some(known) = old.take_if(is_same) {
+            self.records.insert(ByKey(known), self.list);
             return None;
         }
         self.wake(meta.key(), meta.version);
         let new = Arc::new(record);
-        let old = self.records.replace(Slot { record: new.clone(), list: self.list });
-        Some(Delta { old: old.map(|slot| slot.record), new: Some(new) })
+        self.records.insert(ByKey(new.clone()), self.list);
+        Some(Delta { old, new: Some(new) })
     }
 
     fn remove(&mut self, key: &ObjectKey) -> Option<Delta<R>> {
         self.wake(key, u64::MAX);
-        self.records.take(key).map(|slot| Delta { old: Some(slot.record), new: None })
+        self.take(key).map(|old| Delta { old: Some(old), new: None })
+    }
+
+    fn take(&mut self, key: &ObjectKey) -> Option<Arc<R>> {
+        self.records.remove_entry(key).map(|(ByKey(record), _)| record)
     }
 
     /// Signals when the object is seen at `version` or later, or is seen deleted.

@@ -7,6 +7,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
+use super::index::Indexed;
 use super::intern::Intern;
 use super::meta::{Storage, WireMeta, non_empty, wire};
 use super::{Annotations, Meta, Owner, Record};
@@ -28,7 +29,7 @@ pub struct Volume {
     pub claim: Option<ObjectId>,
     pub class: Option<SmolStr>,
     pub capacity: i64,
-    pub csi: Option<Arc<CsiVolume>>,
+    pub csi: Option<CsiVolume>,
     /// The segments that its node affinity names.
     pub affinity: Arc<[Segment]>,
     pub deletion_secret: DeletionSecret,
@@ -41,13 +42,19 @@ pub struct Volume {
 }
 
 /// What a driver call needs to know of a volume.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct CsiVolume {
     pub handle: SmolStr,
+    pub traits: Arc<VolumeTraits>,
+}
+
+/// The part that the volumes of a class have in common, with most drivers.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct VolumeTraits {
     pub fs_type: SmolStr,
     pub read_only: bool,
     pub attributes: Box<[(SmolStr, SmolStr)]>,
-    pub mount_options: Arc<[SmolStr]>,
+    pub mount_options: Box<[SmolStr]>,
     pub access_modes: Arc<[AccessMode]>,
     pub mode: VolumeMode,
     pub publish_secret: Option<Box<ObjectKey>>,
@@ -83,7 +90,7 @@ pub enum ReclaimPolicy {
     Retain,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum VolumeMode {
     Block,
     #[default]
@@ -117,6 +124,12 @@ impl Volume {
     /// phase follows only later.
     fn claim_is_recorded(&self) -> bool {
         self.claim.as_ref().is_some_and(|claim| claim.uid != Default::default())
+    }
+}
+
+impl Indexed for Volume {
+    fn term(&self) -> Option<&SmolStr> {
+        self.csi.as_ref().map(|csi| &csi.handle)
     }
 }
 
@@ -166,7 +179,7 @@ impl Record for Volume {
             ),
             has_pre_resize_capacity: annotations.pre_resize_capacity.is_some(),
             recovered: annotations.recovered.is_some(),
-            csi: spec.into_csi().filter(|_| owner == Owner::Us).map(Arc::new),
+            csi: spec.into_csi().filter(|_| owner == Owner::Us),
         }
     }
 
@@ -222,7 +235,7 @@ pub(super) struct WireVolumeSpec {
     claim_ref: Option<ObjectId>,
     persistent_volume_reclaim_policy: ReclaimPolicy,
     storage_class_name: Option<SmolStr>,
-    mount_options: Arc<[SmolStr]>,
+    mount_options: Box<[SmolStr]>,
     volume_mode: VolumeMode,
     node_affinity: Option<WireAffinity>,
     csi: Option<WireCsi>,
@@ -254,17 +267,18 @@ impl WireVolumeSpec {
     }
 
     pub fn into_csi(self) -> Option<CsiVolume> {
-        self.csi.map(|csi| CsiVolume {
-            handle: csi.volume_handle,
+        let csi = self.csi?;
+        let traits = VolumeTraits {
             fs_type: csi.fs_type,
             read_only: csi.read_only,
             attributes: csi.volume_attributes.into_iter().map(attribute).collect(),
-            mount_options: self.mount_options.interned(),
+            mount_options: self.mount_options,
             access_modes: self.access_modes.interned(),
             mode: self.volume_mode,
             publish_secret: csi.controller_publish_secret_ref,
             expand_secret: csi.controller_expand_secret_ref,
-        })
+        };
+        Some(CsiVolume { handle: csi.volume_handle, traits: Arc::new(traits).interned() })
     }
 }
 

@@ -55,8 +55,7 @@ impl<'a> View<'a> {
         handle: &SmolStr,
     ) -> impl Iterator<Item = &'a Arc<Volume>> + use<'a> {
         self.depend_on(Topic::Handle(handle.clone()));
-        let cache = &self.state.cache;
-        cache.indexes.volumes_by_handle.get(handle).filter_map(|name| cache.volumes.named(name))
+        self.state.cache.indexes.volumes_by_handle.get(handle)
     }
 
     pub fn class(&self, name: &SmolStr) -> Option<&'a Arc<Class>> {
@@ -101,12 +100,7 @@ impl<'a> View<'a> {
         volume: &SmolStr,
     ) -> impl Iterator<Item = &'a Arc<Attachment>> + use<'a> {
         self.depend_on(Topic::Attachments(volume.clone()));
-        let cache = &self.state.cache;
-        cache
-            .indexes
-            .attachments_by_volume
-            .get(volume)
-            .filter_map(|name| cache.attachments.named(name))
+        self.state.cache.indexes.attachments_by_volume.get(volume)
     }
 
     /// The names of the Pending pods that use a claim.

@@ -276,13 +276,8 @@ impl<'a> Attempt<'a> {
         let (job, entry) = (self.job, &self.entry);
         let handle = volume.volume_id.as_str().into();
         let owner = job.with(|state| {
-            state
-                .cache
-                .indexes
-                .volumes_by_handle
-                .get(&handle)
-                .find(|name| **name != entry.volume_name)
-                .cloned()
+            let owners = state.cache.indexes.volumes_by_handle.get(&handle);
+            owners.map(|pv| pv.meta.name()).find(|name| **name != entry.volume_name).cloned()
         });
         if let Some(owner) = owner {
             self.close_now().await?;

@@ -35,7 +35,7 @@ pub(super) async fn discard(job: &Job, id: &EntryId, entry: &Entry, handle: &Smo
     let secrets = job.secret_or_none("provisioner", entry.secret()).await?;
     let namesake = job.fetch::<Volume>(&ObjectKey::cluster(&entry.volume_name)).await?;
     let has_pv = namesake.and_then(|volume| volume.csi).is_some_and(|csi| csi.handle == *handle)
-        || job.with(|state| state.cache.indexes.volumes_by_handle.contains(handle));
+        || job.with(|state| state.cache.indexes.volumes_by_handle.get(handle).next().is_some());
     if !has_pv {
         let request = DeleteVolumeRequest { volume_id: handle.to_string(), secrets };
         job.call(|driver, timeout| driver.delete_volume(request, timeout)).await?;

@@ -125,8 +125,8 @@ pub(super) fn check_clone(
             invalid("names a volume that is bound to another claim")
         }
         None => invalid("is not a volume of this driver"),
-        Some(csi) if csi.mode != draft.claim.volume_mode => {
-            invalid(&format!("has the volumeMode {:?}", csi.mode))
+        Some(csi) if csi.traits.mode != draft.claim.volume_mode => {
+            invalid(&format!("has the volumeMode {:?}", csi.traits.mode))
         }
         Some(csi) => Ok(csi.handle.clone()),
     }

@@ -36,7 +36,7 @@ pub enum ExpandStep {
 pub struct Expansion {
     pub claim: Arc<Claim>,
     pub volume: Arc<Volume>,
-    csi: Arc<CsiVolume>,
+    csi: CsiVolume,
     capability: VolumeCapability,
     pub target: i64,
 }
@@ -206,7 +206,9 @@ impl Expansion {
         let request = ControllerExpandVolumeRequest {
             volume_id: self.csi.handle.to_string(),
             capacity_range: Some(CapacityRange { required_bytes: self.target, limit_bytes: 0 }),
-            secrets: job.secret("controller-expand", self.csi.expand_secret.as_deref()).await?,
+            secrets: job
+                .secret("controller-expand", self.csi.traits.expand_secret.as_deref())
+                .await?,
             volume_capability: Some(self.capability.clone()),
         };
         let promise = ExpansionPromise::new(&job.context, &self.volume, self.target);

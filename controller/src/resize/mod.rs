@@ -86,7 +86,7 @@ fn csi_source<'a>(
     claim: &Claim,
     volume: &'a Volume,
     reason: EventReason,
-) -> Result<&'a Arc<CsiVolume>, Halt> {
+) -> Result<&'a CsiVolume, Halt> {
     volume.csi.as_ref().ok_or_else(|| {
         refuse(claim, reason, Problem::new(Reason::InTreeVolume, "the volume is in in-tree form"))
     })

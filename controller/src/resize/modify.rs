@@ -31,7 +31,7 @@ pub enum ModifyStep {
 pub struct Modification {
     claim: Arc<Claim>,
     volume: Arc<Volume>,
-    csi: Arc<CsiVolume>,
+    csi: CsiVolume,
     /// The class to apply.
     pub class: SmolStr,
     /// Whether this repeats a call that may be under way, whatever the claim names now.
@@ -132,7 +132,8 @@ impl Modification {
             .write(job)
             .await?;
         self.tell(job, EventReason::VolumeModify, "is being applied");
-        let secret = self.volume.modify_secret.as_deref().or(self.csi.expand_secret.as_deref());
+        let secret =
+            self.volume.modify_secret.as_deref().or(self.csi.traits.expand_secret.as_deref());
         // Until the driver has been called, the claim is free to name another class.
         let secrets = job
             .secret("controller-modify", secret)

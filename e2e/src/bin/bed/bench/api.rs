@@ -6,8 +6,10 @@ use std::time::Instant;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use chandler_e2e::burst::PUBLISH;
 use chandler_e2e::prelude::*;
-use futures::{AsyncBufReadExt, StreamExt, TryStreamExt, future};
+use futures::future;
 use http::Request;
+use http_body_util::BodyExt;
+use kube::client::Body;
 use parking_lot::Mutex;
 
 use super::Bench;
@@ -102,10 +104,8 @@ async fn watched_burst(bench: &Bench, watchers: usize) -> Result<(f64, Vec<f64>)
         for _ in 0..watchers {
             let request = Request::get(format!("{}?watch=true", served(bed, "provisions")))
                 .body(Vec::new())?;
-            let lines = client.request_stream(request).await?.lines();
-            let added = lines
-                .try_filter_map(|line| future::ok(added_claim(&line).map(|n| (n, Instant::now()))));
-            readers.push(tokio::spawn(added.take(CLAIMS).try_collect::<Vec<_>>()));
+            let body = client.send(request.map(Into::into)).await?.into_body();
+            readers.push(tokio::spawn(arrivals(body, CLAIMS)));
         }
         let (mut claims, created) = (Watch::open(bed, CLAIM).await?, Mutex::new(HashMap::new()));
         let note = |claim: &Value| {
@@ -120,7 +120,6 @@ async fn watched_burst(bench: &Bench, watchers: usize) -> Result<(f64, Vec<f64>)
             let arrivals = tokio::time::timeout(chandler_e2e::wait::DEADLINE, reader)
                 .await
                 .context("a watcher missed a row")???;
-            ensure!(arrivals.len() == CLAIMS, "a watch was closed");
             let created = created.lock();
             delays.extend(arrivals.iter().map(|(name, at)| {
                 at.saturating_duration_since(created[name]).as_secs_f64() * 1000.0
@@ -131,10 +130,34 @@ async fn watched_burst(bench: &Bench, watchers: usize) -> Result<(f64, Vec<f64>)
     .await
 }
 
-/// The name in an ADDED event, found without parsing: this process shares the two cores.
-fn added_claim(line: &str) -> Option<String> {
-    let (_, rest) = line.strip_prefix(r#"{"type":"ADDED""#)?.split_once(r#""name":"data-"#)?;
-    Some(format!("data-{}", rest.split_once('"')?.0))
+/// When each of the next `count` rows was added. Nothing is parsed, and only a broken line is
+/// copied: these readers share their cores with what they measure.
+async fn arrivals(mut watch: Body, count: usize) -> Result<Vec<(String, Instant)>> {
+    let (mut arrivals, mut partial) = (Vec::new(), Vec::new());
+    while arrivals.len() < count {
+        let frame = watch.frame().await.context("a watch was closed")??;
+        let (chunk, now) = (frame.into_data().unwrap_or_default(), Instant::now());
+        let mut start = 0;
+        for end in memchr::memchr_iter(b'\n', &chunk) {
+            let mut line = &chunk[start..end];
+            if !partial.is_empty() {
+                partial.extend_from_slice(line);
+                line = &partial;
+            }
+            arrivals.extend(added_claim(line).map(|name| (name, now)));
+            partial.clear();
+            start = end + 1;
+        }
+        partial.extend_from_slice(&chunk[start..]);
+    }
+    Ok(arrivals)
+}
+
+fn added_claim(line: &[u8]) -> Option<String> {
+    const NAME: &[u8] = br#""name":""#;
+    let event = line.strip_prefix(br#"{"type":"ADDED""#)?;
+    let rest = &event[memchr::memmem::find(event, NAME)? + NAME.len()..];
+    String::from_utf8(rest[..memchr::memchr(b'"', rest)?].to_vec()).ok()
 }
 
 pub async fn extender(bench: &mut Bench) -> Result<()> {
