@@ -22,7 +22,7 @@ use crate::engine::Context;
 /// Past this many waiting events of one severity, new ones are dropped.
 const MAX_WAITING: usize = 10_000;
 /// Routine events wait for operations to pause this long, so that a burst gets kube-apiserver first.
-const LULL: Duration = Duration::from_millis(150);
+const LULL: Duration = Duration::from_millis(500);
 /// They wait no longer than this.
 const MAX_DELAY: Duration = Duration::from_secs(15);
 /// A repeat within this time raises the count of the earlier event.
@@ -174,7 +174,7 @@ impl EventWriter {
                 self.events.0.routine.lock().shrink_to_fit();
                 self.events.0.filled.notified().await;
             } else {
-                sleep(LULL / 3).await;
+                sleep(LULL / 10).await;
             }
         }
     }

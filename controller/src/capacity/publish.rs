@@ -25,7 +25,7 @@ use crate::settings::Settings;
 const MANAGED_BY_LABEL: &str = "csi.storage.k8s.io/managed-by";
 /// The Go provisioner's value, so that each of us adopts the other's objects.
 const MANAGER: &str = "external-provisioner";
-const MAX_WRITING: usize = 8;
+const MAX_WRITING: usize = 16;
 /// The least gap between two writes of one object: each makes the scheduler retry waiting pods.
 const WRITE_GAP: Duration = Duration::from_millis(250);
 /// How long the watch may take to show a write. A create that is repeated makes a duplicate.

@@ -9,7 +9,9 @@ use super::figure::Figure;
 use super::load;
 
 pub async fn on_defaults(bench: &mut Bench) -> Result<()> {
-    for contender in bench.turns(&[Floor, Chandler, GoDefaults]) {
+    // One run of these takes four minutes, and their rate limit alone decides how long.
+    let throttled = bench.programs.is_some().then_some(GoDefaults);
+    for contender in bench.turns(&[Floor, Chandler]).into_iter().chain(throttled) {
         let burst = timed(bench, contender, 300).await?;
         bench.report.record(Figure::Provision300, contender, burst.provision);
         bench.report.record(Figure::Attach300, contender, burst.attach);
