@@ -38,12 +38,20 @@ pub async fn publishing(bench: &mut Bench) -> Result<()> {
                 });
                 bench.report.record(Figure::IdleWrites, contender, writes.count() as f64);
             }
-            load::each(bed.list(CAPACITY).await?, async |object| {
-                bed.delete(CAPACITY, object.name()).await
-            })
-            .await?;
+            delete_published(bed).await?;
         }
         Ok(())
+    })
+    .await
+}
+
+/// A contender's last creates can land after it is gone, and the next one would adopt them.
+async fn delete_published(bed: &Bed) -> Result<()> {
+    wait("the capacity objects to be gone", async || {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let objects = bed.list(CAPACITY).await?;
+        load::each(&objects, async |object| bed.delete(CAPACITY, object.name()).await).await?;
+        Ok(objects.is_empty())
     })
     .await
 }
