@@ -12,8 +12,8 @@ use tokio::time::Instant;
 
 use super::{Key, Row, Version};
 
-/// The most changes that a kind keeps: some 16 MiB of rows at worst.
-pub(crate) const HISTORY_LENGTH: usize = 8192;
+/// The most changes that a kind keeps: some 8 MiB of rows at worst.
+pub(crate) const HISTORY_LENGTH: usize = 4096;
 /// How long a change is kept. Above the bookmark period, so an idle watcher can always resume.
 pub(crate) const HISTORY_AGE: Duration = Duration::from_secs(75);
 
