@@ -81,6 +81,7 @@ uninstall:
   # How long `helm uninstall` waits for open journal entries before it refuses. Empty skips that.
   waitForJournal: 1m
 
+# Enough for some 7,000 volumes on 1,000 nodes. docs/performance.md has the sums.
 resources:
   requests:
     cpu: 10m
