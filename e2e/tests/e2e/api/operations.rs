@@ -51,6 +51,10 @@ fn a_stuck_attach_and_detach_name_their_claim_node_and_cause() -> Result<()> {
         driver.clear_all().await?;
         bed.attached(volume.name()).await?;
         all_done(bed).await?;
+        // While its own last attempt stands as failed, the controller manager of 1.30 may take
+        // minutes to ask for a detach (kubernetes/kubernetes#117042).
+        let is_reported = |node: &Value| !node.items("/status/volumesAttached").is_empty();
+        bed.until(NODE, &bed.name(NODE_NAME), is_reported).await?;
 
         driver.inject(Fault::on(Method::ControllerUnpublishVolume).hang()).await?;
         bed.delete(POD, "db").await?;
