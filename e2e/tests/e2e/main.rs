@@ -2,7 +2,10 @@
 
 mod api;
 mod capacity;
+mod connection;
+mod driver_replies;
 mod drop_in;
+mod fault_histories;
 mod high_availability;
 mod http_proxy;
 mod in_tree;
