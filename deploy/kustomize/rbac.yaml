@@ -44,6 +44,10 @@ rules:
   - apiGroups: [chandler.dev]
     resources: [provisionjournals]
     verbs: [get, list, watch, create, update, patch, delete]
+  # Only this namespace, whose UID tells the journal from a copy restored from another cluster.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

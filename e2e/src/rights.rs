@@ -118,14 +118,14 @@ impl Rights {
         })
     }
 
-    /// Adds what the sample roles leave for the operator to switch on.
+    /// Adds what the sample roles leave for the operator to switch on, and the right to read
+    /// the account's own namespace, whose UID marks the journal.
     #[must_use]
     pub fn with_opt_ins(self) -> Self {
-        self.with("", "secrets", "get").with(STORAGE, "volumeattributesclasses", "get").with(
-            "gateway.networking.k8s.io",
-            "referencegrants",
-            READ,
-        )
+        self.with("", "secrets", "get")
+            .with(STORAGE, "volumeattributesclasses", "get")
+            .with("gateway.networking.k8s.io", "referencegrants", READ)
+            .with_local("", "namespaces", "get")
     }
 
     /// Adds cluster-wide rights. `resources` and `verbs` are separated by spaces.

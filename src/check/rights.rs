@@ -113,6 +113,10 @@ fn of_provisioner(config: &Config, namespace: &str) -> Vec<Right> {
         right("list watch create patch delete", "provisionjournals", "chandler.dev")
             .within(namespace)
             .or_lose("a crash can leak a volume, as with the Go provisioner"),
+        right("get", "namespaces", "")
+            .within(namespace)
+            .named(namespace)
+            .or_lose("after a crash, a deleted claim's volume is kept as a Retain PV"),
         right("list watch", "nodes", "").or_lose(topology),
         right("list watch", "csinodes", STORAGE).or_lose(topology),
         right("list watch", "volumeattachments", STORAGE)

@@ -50,6 +50,7 @@ fn only_a_right_that_chandler_cannot_do_without_is_a_problem() {
     assert!(!passed && text.ends_with("\n1 problem found.\n"), "{text}");
     assert!(text.contains("PROBLEM: it cannot update leases.coordination.k8s.io in storage"));
     assert!(text.contains("provisionjournals.chandler.dev in storage: a crash can leak"));
+    assert!(text.contains("get namespaces storage in storage: after a crash"), "{text}");
     assert!(text.contains("for the driver disk.example.test"));
     assert!(text.contains("--resync-period=1h is left out"));
     assert!(check(&SAMPLE.replace("watch, create]", "create, update]"), "").unwrap().passed);

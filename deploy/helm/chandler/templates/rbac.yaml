@@ -85,6 +85,10 @@ rules:
   - apiGroups: [chandler.dev]
     resources: [provisionjournals]
     verbs: [get, list, watch, create, update, patch, delete]
+  # Only this namespace, whose UID tells the journal from a copy restored from another cluster.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get]
   {{- if .Values.capacity.enabled }}
   - apiGroups: [storage.k8s.io]
     resources: [csistoragecapacities]
