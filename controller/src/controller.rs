@@ -22,6 +22,7 @@ use crate::engine::{self, Context, State};
 use crate::events::{EventWriter, Events};
 use crate::metrics::Metrics;
 use crate::queue::Topic;
+use crate::settings::DEFAULT_EVENT_REFRESH;
 use crate::{Handle, lead, rows, startup};
 
 /// How long shutdown waits for events that are not written yet. The Leases are free by then.
@@ -56,6 +57,7 @@ pub struct Controller {
     metrics: Metrics,
     driver_metrics: DriverMetrics,
     handle: Handle,
+    event_refresh: Duration,
 }
 
 impl Controller {
@@ -76,6 +78,7 @@ impl Controller {
                 context: Arc::default(),
                 stopping: CancellationToken::new(),
             },
+            event_refresh: DEFAULT_EVENT_REFRESH,
             config,
             client,
             sinks,
@@ -88,6 +91,12 @@ impl Controller {
         Self { transport, ..self }
     }
 
+    /// Sets how often a warning event is written again while its reason holds.
+    #[must_use]
+    pub fn with_event_refresh(self, event_refresh: Duration) -> Self {
+        Self { event_refresh, ..self }
+    }
+
     /// A handle for health checks and for the API.
     pub fn handle(&self) -> Handle {
         self.handle.clone()
@@ -96,7 +105,7 @@ impl Controller {
     /// Runs until `shutdown`, then drains and releases the Leases. It spawns no task, so a panic
     /// outside an operation ends it, and dropping it stops everything.
     pub async fn run(self, shutdown: CancellationToken) -> Result<(), Error> {
-        let Self { config, transport, client, sinks, metrics, driver_metrics, handle } = self;
+        let Self { config, transport, client, sinks, metrics, driver_metrics, handle, .. } = self;
         let api = Api::new(client.clone());
         let Some(found) = shutdown
             .run_until_cancelled(startup::discover(config, transport, driver_metrics, &api))
@@ -104,7 +113,8 @@ impl Controller {
         else {
             return Ok(());
         };
-        let (settings, driver) = found?;
+        let (mut settings, driver) = found?;
+        settings.event_refresh = self.event_refresh;
         let context = Arc::new(Context::new(
             State::new(Arc::new(settings), sinks, Events::default(), metrics),
             driver,

@@ -1,5 +1,7 @@
 //! What is fixed once the driver and the cluster have been asked.
 
+use std::time::Duration;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use smol_str::SmolStr;
 
@@ -8,6 +10,9 @@ use crate::config::{Config, Part};
 use crate::driver::Capabilities;
 use crate::in_tree::InTreePlugin;
 use crate::topology::Segment;
+
+/// Half of the hour for which kube-apiserver keeps an event by default.
+pub const DEFAULT_EVENT_REFRESH: Duration = Duration::from_secs(30 * 60);
 
 /// The configuration, joined with what start-up found out.
 #[derive(Debug)]
@@ -31,6 +36,8 @@ pub struct Settings {
     /// The owner of the native capacity objects.
     pub capacity_owner: Option<OwnerReference>,
     pub started: k8s_openapi::jiff::Timestamp,
+    /// How often a warning event is written again while its reason holds.
+    pub event_refresh: Duration,
 }
 
 /// The node that a per-node instance serves.
@@ -73,6 +80,7 @@ impl Settings {
             ),
             capacity_owner: None,
             started,
+            event_refresh: DEFAULT_EVENT_REFRESH,
             config,
             driver,
             capabilities,
