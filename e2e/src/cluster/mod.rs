@@ -1,6 +1,7 @@
 //! A real control plane on loopback: etcd, kube-apiserver, the controller manager, the scheduler.
 
 mod audit;
+mod backup;
 mod components;
 pub mod pki;
 
@@ -17,6 +18,7 @@ use tempfile::TempDir;
 use tokio::sync::OnceCell;
 
 pub use self::audit::Request;
+pub use self::backup::EtcdSnapshot;
 use self::components::Components;
 use self::pki::Pki;
 use crate::kind::{CRD, JOURNAL, Kind, REFERENCE_GRANT, SNAPSHOT, SNAPSHOT_CONTENT};
@@ -72,9 +74,10 @@ pub struct Cluster {
     pub controller_manager: Process,
     /// kube-apiserver.
     pub api_server: Process,
-    _etcd: Process,
+    etcd: Process,
     components: Components,
-    _folders: [TempDir; 2],
+    etcd_data: TempDir,
+    _folder: TempDir,
 }
 
 impl Cluster {
@@ -115,9 +118,10 @@ impl Cluster {
             scheduler,
             controller_manager,
             api_server,
-            _etcd: etcd,
+            etcd,
             components,
-            _folders: [folder, data],
+            etcd_data: data,
+            _folder: folder,
         }))
     }
 
