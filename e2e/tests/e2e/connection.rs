@@ -1,0 +1,1 @@
+//! Faults between Chandler and kube-apiserver.
