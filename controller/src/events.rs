@@ -46,6 +46,10 @@ pub enum EventReason {
     VolumeModifyFailed,
     /// Ours: a PV in in-tree form, which is not served.
     InTreeVolume,
+    /// Ours: a request was given up, and may have left something in the backend.
+    PossibleLeak,
+    /// Ours: the new volume is not where the claim's pod is to run.
+    VolumeUnreachable,
 }
 
 impl EventReason {
@@ -71,6 +75,8 @@ impl EventReason {
                 | VolumeResizeFailed
                 | VolumeModifyFailed
                 | InTreeVolume
+                | PossibleLeak
+                | VolumeUnreachable
         )
     }
 
@@ -83,6 +89,8 @@ impl EventReason {
                 | ProvisioningFailed
                 | VolumeFailedDelete
                 | InTreeVolume
+                | PossibleLeak
+                | VolumeUnreachable
         )
     }
 }

@@ -5,15 +5,15 @@ use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use crate::cluster::Api;
 use crate::config::Part;
 use crate::election::{Election, Term};
-use crate::engine::{self, Context, Drained, Lead};
-use crate::{attach, capacity, journal, resize};
+use crate::engine::{self, Context, Drained, Lead, Takeover};
+use crate::{attach, capacity, journal, provision, resize};
 
 /// How long shutdown waits for the journal. What is left is replayed, which is only slower.
 const FLUSH_TIMEOUT: Duration = Duration::from_millis(400);
@@ -59,14 +59,18 @@ async fn serve_term(
     api: &Api,
     shutdown: &CancellationToken,
 ) -> Drained {
+    let takeover = term.unclean.then(|| Takeover::new(context.settings.config.part(part).timeout));
     let mut journal = (part == Part::Provisioner).then(|| journal::Writer::new(context, api));
-    if let Some(journal) = &mut journal
-        && shutdown.run_until_cancelled(journal.load()).await.is_none()
-    {
-        return if term.unclean { Drained::WithCallsRunning } else { Drained::Fully };
+    if let Some(journal) = &mut journal {
+        let read = async {
+            tokio::join!(biased; provision::TermStart::read(context, api), journal.load())
+        };
+        let Some((start, ())) = shutdown.run_until_cancelled(read).await else {
+            return if term.unclean { Drained::WithCallsRunning } else { Drained::Fully };
+        };
+        context.with(|state| state.term_start = Some(start));
     }
-    context
-        .with(|state| state.begin_term(part, Lead { epoch: term.epoch, may_undo: !term.unclean }));
+    context.with(|state| state.begin_term(part, Lead { epoch: term.epoch, takeover }));
     info!(%part, "started");
     let upkeep = async {
         match (&mut journal, part) {
@@ -87,15 +91,18 @@ async fn serve_term(
         let _ = timeout(FLUSH_TIMEOUT, journal.flush()).await;
     }
     // A predecessor's calls that we have not waited out are passed on like our own.
-    if context.with(|state| state.may_undo(part)) { drained } else { Drained::WithCallsRunning }
+    if takeover.and_then(Takeover::calls_left).is_some() {
+        Drained::WithCallsRunning
+    } else {
+        drained
+    }
 }
 
-/// A Lease does not fence a call that is under way. So after a predecessor that vanished, nothing
-/// is deleted or detached until the cache has its writes and its calls have timed out.
+/// A standby's watches may lag behind what a predecessor wrote just before it vanished.
 async fn take_over(context: &Context, part: Part, term: &Term) -> Infallible {
     if term.unclean {
-        tokio::join!(biased; engine::catch_up(context), sleep(context.settings.config.part(part).timeout));
-        context.with(|state| state.finish_takeover(part));
+        engine::catch_up(context).await;
+        context.with(|state| state.caught_up(part));
     }
     pending().await
 }

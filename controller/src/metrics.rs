@@ -51,6 +51,7 @@ pub struct QueueMetrics {
     pub longest_running: Family<Labels, Seconds>,
     pub operations: Family<Labels, Gauge>,
     pub oldest_queued: Family<Labels, Seconds>,
+    pub blocked: Family<Labels, Seconds>,
 }
 
 #[derive(Debug)]
@@ -58,6 +59,8 @@ pub struct JournalMetrics {
     pub available: Family<Labels, Gauge>,
     pub entries: Gauge,
     pub cleanups: Gauge,
+    pub possible_leaks: Gauge,
+    pub given_up: Counter,
     pub unreadable: Gauge,
     pub writes: Counter,
     pub write_failures: Counter,
@@ -109,6 +112,16 @@ impl Metrics {
                 ),
                 entries: plain(registry, "chandler_journal_entries", "Open journal entries"),
                 cleanups: plain(registry, "chandler_cleanups", "Unfinished Cleanup operations"),
+                possible_leaks: plain(
+                    registry,
+                    "chandler_possible_leaks",
+                    "Cleanup operations that report a possible leak",
+                ),
+                given_up: plain(
+                    registry,
+                    "chandler_possible_leaks",
+                    "Requests that were given up, and may have left something in the backend",
+                ),
                 unreadable: plain(
                     registry,
                     "chandler_journal_unreadable_objects",
@@ -202,6 +215,11 @@ impl QueueMetrics {
                 registry,
                 "chandler_operations",
                 "Unfinished operations, by queue and phase",
+            ),
+            blocked: plain(
+                registry,
+                "chandler_blocked_seconds",
+                "The longest present wait for one of Chandler's own guards, by queue and reason",
             ),
             oldest_queued: plain(
                 registry,

@@ -25,5 +25,7 @@ pub const IDENTITY_ATTRIBUTE: &str = "storage.kubernetes.io/csiProvisionerIdenti
 pub const PUBLISHED: &str = "chandler.dev/published";
 /// On a PV that recovery wrote with policy Retain: why it did.
 pub const RECOVERED: &str = "chandler.dev/recovered";
+/// On a ProvisionJournal: the UID of the namespace that it was written in.
+pub const CLUSTER: &str = "chandler.dev/cluster";
 /// On a CSIStorageCapacity whose `maximumVolumeSize` steers the scheduler: its value otherwise.
 pub const USUAL_MAXIMUM: &str = "chandler.dev/usual-maximum";

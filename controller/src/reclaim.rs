@@ -18,7 +18,7 @@ use crate::config::Part;
 use crate::engine::{Halt, Job, Outcome, Plan, View, Work};
 use crate::events::EventReason;
 use crate::journal;
-use crate::provision::{SecretKind, Tokens};
+use crate::provision::{Secrets, Tokens};
 use crate::queue::{Failure, Problem};
 
 #[derive(Debug)]
@@ -43,7 +43,11 @@ pub fn plan(view: &View, name: &SmolStr) -> Plan<Step> {
     let work = match (volume.policy, meta.has(Finalizer::Provisioner)) {
         (ReclaimPolicy::Retain, true) => {
             // Once the PV can go, an entry left behind would bring its volume back.
-            view.journal_is_clear_of(name)?;
+            journal::cannot_replay(view, name)?;
+            // So could a late write of the PV, with policy Delete.
+            if !volume.recovered {
+                journal::no_pv_in_flight(view, name)?;
+            }
             Work::new(Step::RemoveFinalizer(volume.clone()), "let go")
         }
         (ReclaimPolicy::Retain, false) if volume.recovered && !meta.terminating => {
@@ -100,7 +104,10 @@ fn plan_deletion(view: &View, volume: &Arc<Volume>) -> Plan<Step> {
     let secret = deletion_secret(view, volume)
         .map_err(|fault| refuse(Problem::new(Reason::InvalidClass, fault)))?;
     view.journal_is_clear_of(name)?;
-    view.may_undo(Part::Provisioner)?;
+    view.is_caught_up(Part::Provisioner)?;
+    if view.state.journal.late_pv(name).is_some() {
+        view.outwait_predecessor(Part::Provisioner, "CreateVolume")?;
+    }
     view.driver_is_up()?;
     Ok(Work::new(
         Step::Delete { volume: volume.clone(), secret: secret.clone() },
@@ -120,10 +127,7 @@ fn deletion_secret(view: &View, volume: &Volume) -> Result<Option<ObjectKey>, St
                 claim: &claim.key,
                 annotations: &BTreeMap::new(),
             };
-            let secret = class
-                .spec
-                .clone()
-                .and_then(|spec| spec.parameters.secrets.resolve(SecretKind::Provisioner, &tokens));
+            let secret = Secrets::for_deletion(&class.raw_parameters, &tokens);
             secret.map_err(|fault| format!("class {}: {fault}", class.meta.name()))
         }
     }
@@ -136,10 +140,6 @@ impl Step {
                 Ok(job.add_finalizer::<Volume>(&volume.meta, Finalizer::Provisioner).await?)
             }
             Self::RemoveFinalizer(volume) => {
-                // Once this PV is gone, a late write could bring it back with policy Delete.
-                if !volume.recovered {
-                    journal::no_pv_in_flight(job, volume.meta.name())?;
-                }
                 let guard = Some(volume.meta.version);
                 Ok(job
                     .remove_finalizer::<Volume>(&volume.meta, Finalizer::Provisioner, guard)

@@ -54,7 +54,7 @@ impl Fixture {
             version: 0,
         };
         for part in Part::ALL {
-            fixture.state.begin_term(part, Lead { epoch: 1, may_undo: true });
+            fixture.state.begin_term(part, Lead { epoch: 1, takeover: None });
         }
         fixture.put::<Class>(class(json!({})));
         for zone in ["a", "b", "c"] {

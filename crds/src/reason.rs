@@ -39,7 +39,7 @@ reasons! {
         => "Create a pod that uses the claim.",
     AwaitingScheduler: "The scheduler has not chosen a node for the claim."
         => "If this lasts, run kubectl describe on the pod to see what the scheduler objects to.",
-    NoCapacity: "A pod uses the claim, but no segment has room."
+    NoCapacity: "No segment has room for the claim."
         => "Ask for less, free some space or add storage; kubectl get capacity shows what is free.",
     CapacityUnknown: "The driver does not report how much is free."
         => "Look at the errors in kubectl get capacity -o wide, and at the driver's log.",
@@ -102,7 +102,7 @@ reasons! {
     InternalError: "Chandler hit a bug in this operation."
         => "Report it with Chandler's log; the operation is tried again by itself.",
     AwaitingTakeover: "An unanswered call or write, as a rule of the previous leader, may still take effect."
-        => "Wait for one call timeout, or for 35 seconds if that is longer.",
+        => "Wait; this ends within 35 seconds.",
     AwaitingJournal: "The volume's journal entry is not closed yet."
         => "If this lasts, check Chandler's rights on provisionjournals.",
     AwaitingBinder: "The volume exists, and kube-controller-manager has yet to bind it."
@@ -111,6 +111,16 @@ reasons! {
         => "Inspect the PersistentVolume, then set its reclaim policy to Delete or remove its chandler.dev/recovered annotation.",
     UnreadableJournal: "This version cannot read a journal object, and leaves it alone."
         => "Run the version of Chandler that wrote it until the object is gone.",
+    PodBypassesScheduler: "The claim's pod sets spec.nodeName, so no scheduler chooses a node for the claim."
+        => "Create the pod again with a nodeSelector for kubernetes.io/hostname in place of spec.nodeName, or use a class with Immediate binding.",
+    AwaitingDetach: "Another attachment of the volume has to be detached first."
+        => "Wait; kubectl get volumeoperations shows that detach.",
+    StillCopying: "A snapshot or claim is being deleted while another claim is to be copied from it."
+        => "Wait until that claim is bound, or delete it.",
+    SourceInUse: "A snapshot or claim is kept while the request of a deleted copy is settled."
+        => "Wait; this ends within a minute.",
+    PossibleLeak: "A CreateVolume request was given up, and may have left a volume in the backend."
+        => "Look for it in the backend, and delete it only if no PersistentVolume in any cluster uses it. This row goes by itself.",
 }
 
 impl std::fmt::Display for Reason {

@@ -1,16 +1,26 @@
 //! Carries out the attacher's steps.
 
+use std::time::Duration;
+
+use chandler_crds::text::sanitize;
 use chandler_csi::{ControllerPublishVolumeRequest, ControllerUnpublishVolumeRequest};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Map, Value, json};
+use tonic::Code;
 use tracing::{info, warn};
 
-use super::{Attach, Step};
+use super::{Attach, Step, Unpublish};
 use crate::cache::{Attachment, Finalizer, Publication, Volume};
 use crate::cluster::{ApiError, Patch};
 use crate::engine::{Job, Outcome};
+use crate::events::EventReason;
 use crate::names;
 use crate::queue::Failure;
+
+/// A machine that a node no longer is may never answer. So a call about it gets this long, and
+/// after this many failed attempts it no longer holds up the detach.
+const SUPERSEDED_TIMEOUT: Duration = Duration::from_secs(5);
+const SUPERSEDED_ATTEMPTS: u32 = 3;
 
 impl Step {
     pub async fn run(self, job: &Job) -> Outcome {
@@ -19,8 +29,8 @@ impl Step {
                 Ok(set_status(job, &attachment, json!({ "attached": true })).await?)
             }
             Self::Attach(attach) => recorded(job, &attach.attachment, attach.run(job).await).await,
-            Self::Detach(attachment, publications) => {
-                recorded(job, &attachment, detach(job, &attachment, &publications).await).await
+            Self::Detach(attachment, calls) => {
+                recorded(job, &attachment, detach(job, &attachment, &calls).await).await
             }
             Self::Report(attachment, problem) => {
                 Ok(set_error(job, &attachment, &problem.into()).await?)
@@ -121,21 +131,28 @@ impl Attach {
     }
 }
 
-async fn detach(job: &Job, known: &Attachment, publications: &[Publication]) -> Outcome {
+async fn detach(job: &Job, known: &Attachment, calls: &[Unpublish]) -> Outcome {
     // An attachment's name is reused for the same volume and node, so the cache may be showing
     // the predecessor of one that a pod is using.
     let live = job.fetch::<Attachment>(known.meta.key()).await?;
     let live = live
         .filter(|live| live.meta.id == known.meta.id && live.published == known.published)
         .ok_or_else(Failure::stale)?;
-    for Publication { volume_handle, node_id, secret_ref } in publications {
-        let secrets = job.secret_or_none("controller-publish", secret_ref.as_deref()).await?;
-        let request = ControllerUnpublishVolumeRequest {
-            volume_id: volume_handle.to_string(),
-            node_id: node_id.to_string(),
-            secrets,
-        };
-        job.call(|driver, timeout| driver.unpublish(request, timeout)).await?;
+    let mut failures = Vec::new();
+    for call in calls {
+        if let Err(failure) = call.run(job).await {
+            failures.push((call, failure));
+        }
+    }
+    let is_last_attempt = job.failures + 1 >= SUPERSEDED_ATTEMPTS;
+    let holds_up = |(call, failure): &&(&Unpublish, Failure)| {
+        !call.is_superseded || !is_last_attempt || failure.driver.is_none()
+    };
+    if let Some((_, failure)) = failures.iter().find(holds_up) {
+        return Err(failure.clone());
+    }
+    for (call, failure) in &failures {
+        call.report_given_up(job, &live, failure);
     }
     if live.meta.outlasts(Finalizer::Attacher) {
         set_status(
@@ -148,6 +165,45 @@ async fn detach(job: &Job, known: &Attachment, publications: &[Publication]) -> 
     job.remove_finalizer::<Attachment>(&live.meta, Finalizer::Attacher, None).await?;
     info!(node = %live.node, "detached");
     Ok(())
+}
+
+impl Unpublish {
+    async fn run(&self, job: &Job) -> Outcome {
+        let Publication { volume_handle, node_id, secret_ref } = &self.publication;
+        let request = ControllerUnpublishVolumeRequest {
+            volume_id: volume_handle.to_string(),
+            node_id: node_id.to_string(),
+            secrets: job.secret_or_none("controller-publish", secret_ref.as_deref()).await?,
+        };
+        let mut timeout = job.settings().config.attacher.common.timeout;
+        if self.is_superseded {
+            timeout = timeout.min(SUPERSEDED_TIMEOUT);
+        }
+        match job
+            .call_with_timeout(timeout, |driver, timeout| driver.unpublish(request, timeout))
+            .await
+        {
+            Ok(_) => Ok(()),
+            Err(error) if self.is_superseded && error.code == Code::NotFound => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn report_given_up(&self, job: &Job, attachment: &Attachment, failure: &Failure) {
+        let message = format!(
+            "The volume may still be published to {}, a former ID of node {}: {failure}",
+            sanitize(&self.publication.node_id, 256),
+            attachment.node
+        );
+        warn!("{message}");
+        job.context.metrics.journal.given_up.inc();
+        let volume = attachment.volume_name().and_then(|name| {
+            job.with(|state| state.cache.volumes.named(name).map(|volume| volume.meta.id.clone()))
+        });
+        if let Some(volume) = volume {
+            job.context.events.write(EventReason::PossibleLeak.on_volume(&volume, message));
+        }
+    }
 }
 
 async fn set_error(job: &Job, attachment: &Attachment, failure: &Failure) -> Result<(), ApiError> {

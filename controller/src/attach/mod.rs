@@ -4,6 +4,7 @@
 //! that record, so it needs neither the PV nor the node.
 
 mod act;
+mod doubt;
 mod plan;
 mod reconcile;
 #[cfg(test)]
@@ -12,6 +13,7 @@ mod tests;
 use std::sync::Arc;
 
 use chandler_csi::VolumeCapability;
+pub use doubt::{Call, begin_term, note_doubt};
 pub use plan::{plan, plan_release};
 pub use reconcile::run_reconciliation;
 
@@ -23,7 +25,7 @@ pub enum Step {
     /// The trivial attacher, for a driver that needs no publishing.
     MarkAttached(Arc<Attachment>),
     Attach(Box<Attach>),
-    Detach(Arc<Attachment>, Vec<Publication>),
+    Detach(Arc<Attachment>, Vec<Unpublish>),
     /// Tells kube-controller-manager, and so the pod, what the attachment waits for.
     Report(Arc<Attachment>, Problem),
     /// Takes the attacher's finalizer off a PV.
@@ -38,4 +40,12 @@ pub struct Attach {
     csi: CsiVolume,
     capability: VolumeCapability,
     publication: Publication,
+}
+
+/// One ControllerUnpublishVolume call of a detach.
+#[derive(Debug)]
+pub struct Unpublish {
+    publication: Publication,
+    /// Whether the node has had another ID since. The Go attacher does not make this call.
+    is_superseded: bool,
 }

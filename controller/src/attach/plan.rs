@@ -5,12 +5,11 @@ use std::sync::Arc;
 use chandler_crds::Reason;
 use smol_str::SmolStr;
 
-use super::{Attach, Step};
+use super::{Attach, Step, Unpublish, doubt};
 use crate::cache::{
     Attachment, AttachmentSource, CsiVolume, Finalizer, Owner, Publication, Volume,
 };
 use crate::capability;
-use crate::config::Part;
 use crate::engine::{Halt, Plan, View, Work};
 use crate::queue::Problem;
 use crate::topology::NodeProblem;
@@ -29,17 +28,18 @@ pub fn plan(view: &View, name: &SmolStr) -> Plan<Step> {
             .then(|| Work::new(Step::MarkAttached(attachment.clone()), &meta.id.uid))
             .ok_or(Halt::Idle)?
     } else if meta.terminating && (meta.has(Finalizer::Attacher) || is_forced) {
-        match publications(view, attachment) {
-            Ok(publications) => {
-                view.may_undo(Part::Attacher)?;
+        match unpublishes(view, attachment) {
+            Ok(calls) => {
+                doubt::may_detach(view, attachment, &calls)?;
                 view.driver_is_up()?;
-                Work::new(Step::Detach(attachment.clone(), publications), ("detach", &meta.id.uid))
+                Work::new(Step::Detach(attachment.clone(), calls), ("detach", &meta.id.uid))
             }
             Err(problem) => report(attachment, problem)?,
         }
     } else if !meta.terminating && (!attachment.attached || is_forced) {
         match attach(view, attachment) {
             Ok(attach) => {
+                doubt::may_attach(view, &attach)?;
                 view.driver_is_up()?;
                 let Publication { volume_handle, node_id, .. } = attach.publication.clone();
                 Work::new(
@@ -98,11 +98,26 @@ fn attach(view: &View, attachment: &Arc<Attachment>) -> Result<Attach, Problem> 
     })
 }
 
-/// Everything that may be published for an attachment.
-pub(super) fn publications(
-    view: &View,
-    attachment: &Attachment,
-) -> Result<Vec<Publication>, Problem> {
+/// The calls that undo an attachment, the newest node ID first.
+fn unpublishes(view: &View, attachment: &Attachment) -> Result<Vec<Unpublish>, Problem> {
+    let latest = node_id(view, &attachment.node).or(attachment.node_id.as_ref());
+    let mut calls = Vec::new();
+    for publication in publications(view, attachment)?.into_iter().rev() {
+        // Where IDs are addresses, another node may have this one by now.
+        let is_in_use = doubt::others(view, attachment, &publication.volume_handle)
+            .iter()
+            .any(|other| !other.meta.terminating && other.records(&publication.node_id));
+        if !is_in_use {
+            let is_superseded = latest.is_some_and(|latest| *latest != publication.node_id);
+            calls.push(Unpublish { publication, is_superseded });
+        }
+    }
+    calls.sort_by_key(|call| call.is_superseded);
+    Ok(calls)
+}
+
+/// Everything that may be published for an attachment, oldest first.
+fn publications(view: &View, attachment: &Attachment) -> Result<Vec<Publication>, Problem> {
     let mut all = attachment.published.to_vec();
     if let Some(last) = all.last().cloned() {
         // The Go attacher may have made a later attempt, and it records only its node ID.

@@ -1,9 +1,11 @@
+use std::time::Duration;
+
 use chandler_crds::{Phase, Reason};
 use serde_json::{Value, json};
 
 use super::*;
 use crate::config::Part;
-use crate::engine::Lead;
+use crate::engine::{Lead, Takeover};
 use crate::names::{NODE_ID, PUBLISHED};
 use crate::queue::Key;
 use crate::testing::*;
@@ -15,8 +17,12 @@ fn planned(fixture: &Fixture) -> String {
     summary(plan(&fixture.view(), &"va".into()), |step| match step {
         Step::MarkAttached(_) => "mark".to_owned(),
         Step::Attach(attach) => format!("attach {}", target(&attach.publication)),
-        Step::Detach(_, publications) => {
-            format!("detach {}.", publications.iter().map(target).collect::<Vec<_>>().join(" "))
+        Step::Detach(_, calls) => {
+            let call = |call: &Unpublish| match call.is_superseded {
+                true => format!("({})", target(&call.publication)),
+                false => target(&call.publication),
+            };
+            format!("detach {}.", calls.iter().map(call).collect::<Vec<_>>().join(" "))
         }
         Step::Report(_, problem) => format!("report {}", problem.reason),
         Step::Release(_) => "release".to_owned(),
@@ -86,14 +92,14 @@ fn an_attachment_is_attached_reported_or_left_alone() {
 fn a_detach_undoes_everything_that_may_have_been_published() {
     let cases = [
         (
-            json!({ PUBLISHED: record(&["old", "new"]), NODE_ID: "new" }),
-            "detach vol-0@old vol-0@new.",
+            json!({ PUBLISHED: record(&["id-a", "old", "older"]), NODE_ID: "id-a" }),
+            "detach vol-0@id-a (vol-0@older) (vol-0@old).",
         ),
         (
             json!({ PUBLISHED: record(&["ours"]), NODE_ID: "by-go" }),
-            "detach vol-0@ours vol-0@by-go.",
+            "detach (vol-0@by-go) (vol-0@ours).",
         ),
-        (json!({ NODE_ID: "old" }), "detach vol-1@old vol-1@id-a."),
+        (json!({ NODE_ID: "old" }), "detach vol-1@id-a (vol-1@old)."),
         (json!({ NODE_ID: "id-a" }), "detach vol-1@id-a."),
         (json!({ PUBLISHED: record(&[""]), NODE_ID: "" }), "detach vol-1@id-a."),
         (json!({ PUBLISHED: "not JSON" }), "detach vol-1@id-a."),
@@ -140,19 +146,64 @@ fn a_reported_problem_blocks_until_the_awaited_object_arrives() {
 }
 
 #[test]
-fn after_an_unclean_takeover_only_a_detach_waits() {
-    let (mut fixture, key) = (Fixture::default(), Key::Attachment("va".into()));
-    fixture.state.begin_term(Part::Attacher, Lead { epoch: 2, may_undo: false });
-    assert_starts(
-        &planned(fixture.put::<Volume>(volume(json!({}))).put::<Attachment>(attachment(json!({})))),
-        "attach",
-    );
+fn a_node_id_that_a_live_attachment_records_is_not_unpublished() {
+    let heir = attachment(json!({
+        "metadata": { "name": "heir", "annotations": { NODE_ID: "shared" } },
+        "spec": { "nodeName": "node-b" },
+    }));
+    let mut fixture = Fixture::default();
+    fixture.put::<Volume>(volume(json!({}))).put::<Attachment>(heir.clone());
+    fixture
+        .put::<Attachment>(attachment(leaving(json!({ PUBLISHED: record(&["shared", "id-a"]) }))));
+    assert_eq!(planned(&fixture), "detach vol-0@id-a.");
     assert_eq!(
-        fixture.put::<Attachment>(attachment(leaving(json!({})))).standing(&key),
-        Some((Phase::Blocked, Reason::AwaitingTakeover))
+        planned(fixture.put::<Attachment>(terminating(heir))),
+        "detach vol-0@id-a (vol-0@shared)."
     );
-    fixture.state.finish_takeover(Part::Attacher);
-    assert_eq!(fixture.standing(&key), Some((Phase::Queued, Reason::AwaitingWorker)));
+}
+
+/// Takes over from a leader that vanished with `va` in this state, under a ten-minute timeout.
+fn taken_over(change: Value) -> Fixture {
+    let mut fixture = Fixture::default();
+    let begun = attachment(json!({ "metadata": { "finalizers": [ATTACHER_FINALIZER] } }));
+    fixture.put::<Volume>(volume(json!({}))).put::<Attachment>(merged(begun, change));
+    let takeover = Some(Takeover::new(Duration::from_mins(10)));
+    fixture.state.begin_term(Part::Attacher, Lead { epoch: 2, takeover });
+    fixture.state.caught_up(Part::Attacher);
+    fixture
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_an_unclean_takeover_only_what_a_running_call_could_undo_waits() {
+    let attached = || json!({ "status": { "attached": true } });
+    let deleted = || attachment(merged(leaving(json!({})), attached()));
+    let again = || attachment(json!({ "metadata": { "uid": "4" } }));
+    let cases = [
+        (attached(), deleted(), "detach", "detach"),
+        (json!({}), attachment(json!({})), "attach", "attach"),
+        (json!({}), deleted(), "AwaitingTakeover", "detach"),
+        (terminating(attached()), deleted(), "detach", "detach"),
+        (terminating(attached()), again(), "AwaitingTakeover", "attach"),
+    ];
+    for (left_behind, change, at_first, later) in cases {
+        let mut fixture = taken_over(left_behind);
+        assert_starts(&planned(fixture.put::<Attachment>(change)), at_first);
+        tokio::time::advance(Duration::from_secs(20)).await;
+        assert_starts(&planned(&fixture), later);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_publish_waits_for_a_delayed_detach_but_not_for_ever() {
+    let mut fixture = taken_over(merged(
+        leaving(json!({})),
+        json!({ "metadata": { "name": "old" }, "spec": { "nodeName": "node-b" } }),
+    ));
+    assert_starts(&planned(fixture.put::<Attachment>(attachment(json!({})))), "AwaitingDetach");
+    tokio::time::advance(Duration::from_secs(29)).await;
+    assert_starts(&planned(&fixture), "AwaitingDetach");
+    tokio::time::advance(Duration::from_secs(1)).await;
+    assert_starts(&planned(&fixture), "attach");
 }
 
 #[test]

@@ -51,6 +51,12 @@ pub struct Publication {
 }
 
 impl Attachment {
+    /// Whether its volume may have been published to this node ID for it.
+    pub fn records(&self, node_id: &SmolStr) -> bool {
+        self.node_id.as_ref() == Some(node_id)
+            || self.published.iter().any(|entry| entry.node_id == *node_id)
+    }
+
     pub fn volume_name(&self) -> Option<&SmolStr> {
         match &self.source {
             AttachmentSource::Volume(name) => Some(name),

@@ -95,6 +95,8 @@ pub struct Annotations {
     pub capacity_pool: Option<SmolStr>,
     #[serde(rename = "chandler.dev/usual-maximum")]
     pub usual_maximum: Option<SmolStr>,
+    #[serde(rename = "chandler.dev/cluster")]
+    pub cluster: Option<Uid>,
     #[serde(rename = "chandler.dev/abandon")]
     pub abandon: Option<String>,
 }

@@ -1,4 +1,4 @@
-//! Pods, of which only the claims matter.
+//! Pods, of which only the claims and the node matter.
 
 use std::collections::BTreeSet;
 
@@ -6,7 +6,8 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use smol_str::{SmolStr, format_smolstr};
 
-use super::meta::{WireMeta, wire};
+use super::intern::Intern;
+use super::meta::{WireMeta, non_empty, wire};
 use super::{Meta, Record};
 use crate::cluster::{ObjectKey, Resource};
 use crate::settings::Settings;
@@ -15,6 +16,8 @@ use crate::settings::Settings;
 #[derive(Debug)]
 pub struct Pod {
     pub meta: Meta,
+    /// `spec.nodeName`.
+    pub node: Option<SmolStr>,
     /// Each claim once, generic ephemeral volumes included.
     claim_names: Box<[SmolStr]>,
 }
@@ -24,6 +27,10 @@ impl Pod {
         self.claim_names
             .iter()
             .map(|name| ObjectKey::new(self.meta.key().namespace.clone(), name.clone()))
+    }
+
+    pub fn claim_count(&self) -> usize {
+        self.claim_names.len()
     }
 
     /// The pod's entries in an index of pod names by claim.
@@ -36,8 +43,12 @@ impl Record for Pod {
     const RESOURCE: Resource = Resource::PODS;
     type Wire = WirePod;
 
-    fn fold(wire: WirePod, settings: &Settings) -> Self {
-        Self { meta: wire.metadata.fold(settings), claim_names: wire.claim_names().collect() }
+    fn fold(mut wire: WirePod, settings: &Settings) -> Self {
+        Self {
+            meta: wire.metadata.fold(settings),
+            node: non_empty(wire.spec.node_name.take()).interned(),
+            claim_names: wire.claim_names().collect(),
+        }
     }
 
     fn meta(&self) -> &Meta {
@@ -75,8 +86,9 @@ impl WirePod {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct WireSpec {
+    node_name: Option<SmolStr>,
     volumes: Vec<WireVolume>,
 }
 

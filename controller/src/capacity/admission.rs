@@ -2,7 +2,7 @@
 //!
 //! An admitted claim has a hold: a promise of room that begins before its journal entry does.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,6 +29,9 @@ const UNSELECTED_LIMIT: Duration = Duration::from_secs(30);
 const SELECTED_LIMIT: Duration = Duration::from_mins(10);
 /// How many of the pods that share a claim are looked at.
 pub const MAX_PODS: usize = 16;
+/// The claims of a pod that has more than this are judged one by one. Judging them together costs
+/// a look at all of them for each, and again whenever one changes.
+pub const MAX_CLAIMS: usize = 32;
 
 #[derive(Debug)]
 struct Hold {
@@ -46,11 +49,17 @@ pub struct Holds {
     by_claim: BTreeMap<Uid, Hold>,
     /// The holds whose claims still have to pass the scheduler's own check.
     awaited: Index<Slot, (i64, Uid)>,
+    /// The claims that have had their time on their present node, and get no second hold there.
+    expired: BTreeSet<Uid>,
 }
 
 impl Holds {
     pub fn contains(&self, claim: &Uid) -> bool {
         self.by_claim.contains_key(claim)
+    }
+
+    pub fn has_expired(&self, claim: &Uid) -> bool {
+        self.expired.contains(claim)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -96,6 +105,14 @@ pub fn judge(state: &State, claim: &Claim, node: &SmolStr) -> Verdict {
         return Verdict::Proceed;
     };
     let Some(segment) = tracker.segments.of_node(node) else { return Verdict::Proceed };
+    // An earlier request may have made the claim's volume, which the figures then count against it.
+    let volume = state.settings.volume_name(&claim.meta.id.uid);
+    let mut given_up = state.journal.given_up_for(&volume, &claim.meta.id);
+    if state.predates_term(claim)
+        || given_up.any(|(_, slot)| slot.entry.selected_node.as_ref() == Some(node))
+    {
+        return Verdict::Proceed;
+    }
     let mut refusal = None;
     for (pod, demand) in demands(state, claim, node) {
         if !demand.needs.iter().any(|need| need.claim.meta.id == claim.meta.id) {
@@ -124,7 +141,8 @@ fn demands(state: &State, claim: &Claim, node: &SmolStr) -> Vec<(Option<ObjectKe
     let (cache, key) = (&state.cache, claim.meta.key());
     let names = cache.indexes.pods_by_claim.get(key).take(MAX_PODS);
     let pods = names
-        .filter_map(|name| cache.pods.get(&ObjectKey::new(key.namespace.clone(), name.clone())));
+        .filter_map(|name| cache.pods.get(&ObjectKey::new(key.namespace.clone(), name.clone())))
+        .filter(|pod| pod.claim_count() <= MAX_CLAIMS);
     let mut demands: Vec<_> =
         pods.map(|pod| (Some(pod.meta.key().clone()), Demand::of(state, pod.claims()))).collect();
     let count = |demand: &Demand, wanted: fn(Option<&SmolStr>, &SmolStr) -> bool| {
@@ -173,9 +191,14 @@ impl Tracker {
     /// Ends the hold of a claim that has gone, been bound or left its node.
     pub(super) fn review_hold(&mut self, delta: &Delta<Claim>, journal: &Book, now: Instant) {
         let Some(id) = delta.old.as_ref().map(|old| &old.meta.id) else { return };
-        let Some(hold) = self.holds.by_claim.get(&id.uid) else { return };
         let is_waiting = |claim: &&Arc<Claim>| claim.meta.id == *id && claim.volume.is_none();
-        match delta.new.as_ref().filter(is_waiting).map(|claim| claim.selected_node.as_ref()) {
+        let selected =
+            delta.new.as_ref().filter(is_waiting).map(|claim| claim.selected_node.as_ref());
+        if selected != delta.old.as_ref().map(|old| old.selected_node.as_ref()) {
+            self.holds.expired.remove(&id.uid);
+        }
+        let Some(hold) = self.holds.by_claim.get(&id.uid) else { return };
+        match selected {
             Some(None) if !hold.is_selected => {}
             Some(Some(node)) if *node == hold.node => {
                 if let Some(hold) = self.remove_hold(&id.uid) {
@@ -195,6 +218,7 @@ impl Tracker {
             let age = now - hold.since;
             if age >= if hold.is_selected { SELECTED_LIMIT } else { UNSELECTED_LIMIT } {
                 expired.push(uid.clone());
+                self.holds.expired.extend(hold.is_selected.then(|| uid.clone()));
             } else if !hold.is_selected && age >= SELECTION_DELAY {
                 self.holds.awaited.insert(hold.slot.clone(), (hold.bytes, uid.clone()));
                 self.ledger.changed.insert(hold.slot.clone());

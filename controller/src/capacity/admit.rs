@@ -18,6 +18,9 @@ use crate::queue::{Failure, Key};
 /// Pods and claims come by different watches, so a claim can be ahead of its pod by a moment.
 const POD_DELAY: Duration = Duration::from_millis(100);
 
+/// How long a refusal waits for a fresh report. Past that, the last one has to do.
+const CONFIRM_TIMEOUT: Duration = Duration::from_secs(10);
+
 /// Lasts for as long as the attempt does.
 pub struct Admitted<'a> {
     job: &'a Job,
@@ -56,7 +59,9 @@ pub async fn admit<'a>(job: &'a Job, claim: &Claim) -> Result<Option<Admitted<'a
     // A claim that is being worked on comes to the same verdict by itself.
     for sibling in candidate.demand.needs.iter().map(|need| &need.claim) {
         let key = Key::Provision(sibling.meta.id.clone());
-        if sibling.selected_node.is_some() && !job.with(|state| state.queue.is_busy(&key)) {
+        let is_left_alone =
+            |state: &mut State| state.queue.is_busy(&key) || state.predates_term(sibling);
+        if sibling.selected_node.is_some() && !job.with(is_left_alone) {
             hand_back(job, &sibling.meta.id, node, problem.clone().into()).await;
         }
     }
@@ -96,7 +101,5 @@ async fn confirm(job: &Job, Candidate { demand, segment, .. }: &Candidate) {
         tracker.wake();
         polls
     });
-    // Long enough for a poll under way and then ours. Past that, the last report has to do.
-    let patience = job.settings().config.provisioner.common.timeout.saturating_mul(2);
-    let _ = timeout(patience, join_all(polls.unwrap_or_default())).await;
+    let _ = timeout(CONFIRM_TIMEOUT, join_all(polls.unwrap_or_default())).await;
 }

@@ -110,13 +110,18 @@ impl Demand {
     pub fn of(state: &State, claims: impl Iterator<Item = ObjectKey>) -> Self {
         let mut demand = Self::default();
         let Some(tracker) = &state.capacity else { return demand };
+        let is_given_up = |name: &SmolStr, claim: &Claim| {
+            state.journal.open_entry_of(&claim.meta.id.uid).is_none()
+                && state.journal.given_up_for(name, &claim.meta.id).next().is_some()
+        };
         for claim in claims.filter_map(|key| state.cache.claims.get(&key)) {
             let uid = &claim.meta.id.uid;
             let name = claim.volume.clone().unwrap_or_else(|| state.settings.volume_name(uid));
             match state.cache.volumes.named(&name) {
                 Some(volume) if volume.affinity.is_empty() => {}
                 Some(volume) => demand.anchors.push(volume.clone()),
-                None if state.journal.mentions(&name) || tracker.holds.contains(uid) => {}
+                None if state.journal.is_busy_with(&name) && !is_given_up(&name, claim) => {}
+                None if tracker.holds.contains(uid) || tracker.holds.has_expired(uid) => {}
                 None => demand.needs.extend(need(tracker, claim)),
             }
         }

@@ -36,15 +36,15 @@ mod upkeep;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-pub use admission::MAX_PODS;
+pub use admission::{MAX_CLAIMS, MAX_PODS};
 pub use admit::admit;
 pub use demand::Demand;
 pub use extender::{ExtenderError, ExtenderRequest, FilterReply, HostScore};
 pub use follow::{begin, driver_returned, end, observe};
 pub use metrics::CapacityMetrics;
-pub use outlook::obstacle;
+pub use outlook::{lack_of_room, obstacle};
 pub use owner::{OwnerError, find_owner};
-pub use promises::{ExpansionPromise, entry_closed, entry_opened};
+pub use promises::{ExpansionPromise, end_promise, entry_closed, entry_opened};
 use smol_str::SmolStr;
 use tokio::sync::Notify;
 pub use upkeep::run;

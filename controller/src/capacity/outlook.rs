@@ -7,7 +7,7 @@ use super::follow::allows;
 use super::segments::SegmentId;
 use super::{Demand, Tracker};
 use crate::cache::Class;
-use crate::engine::View;
+use crate::engine::{State, View};
 use crate::queue::{Problem, Topic};
 
 /// Why the scheduler cannot place a pod that has a claim of `class`, as far as storage tells.
@@ -49,6 +49,15 @@ pub fn obstacle(view: &View, class: &Class, demand: &Demand) -> Option<Problem> 
         return None;
     }
     Some(Problem::new(Reason::NoCapacity, shortage(tracker, demand)))
+}
+
+/// The figures, if they agree with a driver that says it has no room for a volume of `class`.
+pub fn lack_of_room(state: &State, class: &str, bytes: i64) -> Option<String> {
+    let &(most, _) = state.capacity.as_ref()?.ledger.book(class)?.fresh.last()?;
+    (most < bytes).then(|| {
+        let (size, most) = (format_size(bytes), format_size(most));
+        format!("the claim needs {size} of class {class}, and the most that is free in any segment is {most}")
+    })
 }
 
 fn shortage(tracker: &Tracker, demand: &Demand) -> String {

@@ -33,7 +33,7 @@ pub fn entry_closed(state: &mut State, slot: &Slot) {
             tracker.promise_entry(entry, segments);
         }
     }
-    if slot.inherited || matches!(slot.progress, Progress::Made { .. }) {
+    if slot.origin.is_inherited() || matches!(slot.progress, Progress::Made { .. }) {
         tracker.forget_hold(&entry.claim.uid);
         tracker.settle(&id, now);
     } else if !tracker.holds.contains(&entry.claim.uid) {
@@ -46,6 +46,16 @@ pub fn entry_closed(state: &mut State, slot: &Slot) {
             tracker.schedule.hurry(&slot, now);
         }
         tracker.sweep_pool(class, now);
+    }
+    tracker.wake();
+}
+
+/// Ends the promise of an entry that stays unsettled. If it has a volume, the reports show that.
+pub fn end_promise(state: &mut State, entry: &Entry) {
+    let Some(tracker) = &mut state.capacity else { return };
+    tracker.forget_hold(&entry.claim.uid);
+    for slot in tracker.ledger.withdraw(&PromiseId::Create(entry.claim.uid.clone())) {
+        tracker.schedule.hurry(&slot, Instant::now());
     }
     tracker.wake();
 }
@@ -91,7 +101,7 @@ impl Tracker {
     /// Where the volume is likely to land: at its node, or else at the request's first preference.
     fn expected_segments(&self, entry: &Entry) -> Vec<SegmentId> {
         let node = entry.selected_node.as_deref().unwrap_or_default();
-        let preferred = || self.segments.id(entry.topology.as_ref()?.preferred().next()?);
+        let preferred = || self.segments.id(entry.place()?);
         self.segments.of_node(node).or_else(preferred).into_iter().collect()
     }
 

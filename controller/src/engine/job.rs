@@ -64,12 +64,21 @@ impl Job {
     where
         F: Future<Output = Result<T, DriverError>>,
     {
+        self.call_with_timeout(self.settings().config.part(self.key.part()).timeout, call).await
+    }
+
+    /// The same under another timeout.
+    pub async fn call_with_timeout<'a, T, F>(
+        &'a self,
+        timeout: Duration,
+        call: impl FnOnce(&'a Driver, Duration) -> F,
+    ) -> Result<T, DriverError>
+    where
+        F: Future<Output = Result<T, DriverError>>,
+    {
         self.set_calling_driver(true);
         let result = match self.term.is_valid() {
-            true => {
-                call(&self.context.driver, self.settings().config.part(self.key.part()).timeout)
-                    .await
-            }
+            true => call(&self.context.driver, timeout).await,
             false => Err(DriverError {
                 code: tonic::Code::Cancelled,
                 message: "the Lease has run out".to_owned(),

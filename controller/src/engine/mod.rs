@@ -8,7 +8,9 @@
 mod feeds;
 mod job;
 mod plan;
+mod reminders;
 mod state;
+mod takeover;
 mod triggers;
 mod view;
 mod worker;
@@ -20,6 +22,7 @@ pub use job::{Job, Outcome};
 use parking_lot::Mutex;
 pub use plan::{Halt, Plan, Work};
 pub use state::{Lead, Signals, State};
+pub use takeover::Takeover;
 use tokio::sync::RwLock;
 pub use view::View;
 pub use worker::{Drained, run_timers, work};

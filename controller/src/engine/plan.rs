@@ -1,6 +1,7 @@
 //! What a decision can be, and which function makes it for each key.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::Duration;
 
 use chandler_crds::{Phase, Reason};
 use futures::FutureExt;
@@ -10,7 +11,7 @@ use smol_str::SmolStr;
 use super::{Job, Outcome, View};
 use crate::config::Retry;
 use crate::events::Notice;
-use crate::queue::{Key, Problem, Readiness, Share};
+use crate::queue::{Key, Now, Problem, Readiness, Share};
 use crate::{attach, journal, provision, reclaim, resize};
 
 /// The next step, or why there is none. It is a `Result` so that a plan can stop with `?`.
@@ -26,6 +27,8 @@ pub enum Halt {
         problem: Problem,
         /// An event to write when the wait begins.
         notice: Option<Box<Notice>>,
+        /// When to plan again even if nothing has changed.
+        until: Option<Box<Now>>,
     },
 }
 
@@ -37,11 +40,21 @@ pub struct Work<S> {
 
 impl Halt {
     pub fn wait(phase: Phase, problem: Problem) -> Self {
-        Self::Wait { phase, problem, notice: None }
+        Self::Wait { phase, problem, notice: None, until: None }
     }
 
     pub fn blocked(reason: Reason, message: impl AsRef<str>) -> Self {
         Problem::new(reason, message).into()
+    }
+
+    /// Blocked for at most this long, which the row shows.
+    pub fn blocked_for(length: Duration, reason: Reason, message: impl AsRef<str>) -> Self {
+        Self::Wait {
+            phase: Phase::Blocked,
+            problem: Problem::new(reason, message),
+            notice: None,
+            until: Some(Box::new(Now::read().plus(length))),
+        }
     }
 
     /// Blocked, and announced by an event that `notice` makes from the message.
@@ -50,6 +63,7 @@ impl Halt {
             phase: Phase::Blocked,
             notice: Some(Box::new(notice(&problem.message))),
             problem,
+            until: None,
         }
     }
 }
@@ -92,6 +106,7 @@ pub(super) enum Step {
     Provision(provision::Step),
     Reclaim(reclaim::Step),
     ReleaseSource(provision::ReleaseSource),
+    DropReport(provision::DropReport),
     Attach(attach::Step),
     Expand(resize::ExpandStep),
     Modify(resize::ModifyStep),
@@ -105,6 +120,7 @@ pub(super) fn plan(view: &View, key: &Key) -> Plan<Step> {
             provision::plan_release(view, source)?.map(Step::ReleaseSource)
         }
         Key::Journal(object) => return Err(journal::report_unreadable(view, object)),
+        Key::PossibleLeak(id) => provision::plan_report(view, id)?.map(Step::DropReport),
         Key::Attachment(attachment) => attach::plan(view, attachment)?.map(Step::Attach),
         Key::ReleaseVolume(volume) => attach::plan_release(view, volume)?.map(Step::Attach),
         Key::Expand(claim) => resize::plan_expand(view, claim)?.map(Step::Expand),
@@ -118,6 +134,7 @@ impl Step {
             Self::Provision(step) => step.run(job).boxed(),
             Self::Reclaim(step) => step.run(job).boxed(),
             Self::ReleaseSource(step) => step.run(job).boxed(),
+            Self::DropReport(step) => step.run(job).boxed(),
             Self::Attach(step) => step.run(job).boxed(),
             Self::Expand(step) => step.run(job).boxed(),
             Self::Modify(step) => step.run(job).boxed(),

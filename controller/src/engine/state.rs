@@ -4,20 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use chandler_crds::Sinks;
+use k8s_openapi::jiff::Timestamp;
 use smol_str::SmolStr;
 use tokio::sync::Notify;
 use tracing::debug;
 
-use super::{Halt, View, plan};
-use crate::cache::{Cache, Cached};
-use crate::cluster::{Event, ObjectKey};
+use super::{Halt, Takeover, View, plan};
+use crate::cache::{Cache, Cached, Coverage};
+use crate::cluster::{Event, ObjectKey, Resource};
 use crate::config::Part;
 use crate::events::Events;
 use crate::metrics::Metrics;
-use crate::queue::{Key, Now, Queue, Stage, Topic, Verdict};
+use crate::queue::{Key, Now, Queue, Stage, Topic, Verdict, Wait};
 use crate::rows::Rows;
 use crate::settings::Settings;
-use crate::{capacity, journal, resize};
+use crate::{attach, capacity, journal, provision, resize};
 
 pub struct State {
     pub settings: Arc<Settings>,
@@ -31,12 +32,18 @@ pub struct State {
     pub protected_snapshots: BTreeSet<ObjectKey>,
     /// The attachments that the backend disagrees with.
     pub forced_attachments: BTreeSet<SmolStr>,
+    /// What a predecessor may still be asking of the driver, by the attachment's name.
+    pub attachments_in_doubt: BTreeMap<SmolStr, attach::Call>,
+    /// Set while this replica leads the provisioner.
+    pub term_start: Option<provision::TermStart>,
+    /// A claim created since then has been watched all its life, so no restore has unbound it.
+    pub claims_watched_since: Timestamp,
     pub resize: resize::Memory,
     pub driver_up: bool,
     /// Counts the requests to list the cluster again.
     pub(super) catch_ups: u64,
     pub signals: Arc<Signals>,
-    pub(super) events: Events,
+    pub events: Events,
     pub metrics: Metrics,
     /// Only a part that this replica leads has operations.
     leads: BTreeMap<Part, Lead>,
@@ -46,8 +53,8 @@ pub struct State {
 #[derive(Clone, Copy, Debug)]
 pub struct Lead {
     pub epoch: u64,
-    /// False while a predecessor that vanished may still have calls running.
-    pub may_undo: bool,
+    /// Set if the predecessor may have left calls running.
+    pub takeover: Option<Takeover>,
 }
 
 /// Wakes the controller's tasks. Only `feeds` and `catch_up` have several waiters. A `watch` channel
@@ -82,6 +89,9 @@ impl State {
             capacity: None,
             protected_snapshots: BTreeSet::new(),
             forced_attachments: BTreeSet::new(),
+            attachments_in_doubt: BTreeMap::new(),
+            term_start: None,
+            claims_watched_since: settings.started,
             resize: resize::Memory::default(),
             driver_up: true,
             catch_ups: 0,
@@ -95,6 +105,12 @@ impl State {
 
     /// Takes in what a watch reports.
     pub fn ingest<R: Cached>(&mut self, event: Event<R::Wire>) {
+        if R::RESOURCE == Resource::CLAIMS
+            && matches!(event, Event::Listing)
+            && self.cache.claims.coverage == Coverage::Following
+        {
+            self.claims_watched_since = crate::clock::now();
+        }
         let changes: Vec<_> = R::table(&mut self.cache)
             .apply(event, &self.settings)
             .into_iter()
@@ -139,12 +155,12 @@ impl State {
         let verdict = match plan {
             Err(Halt::Idle) if stage.is_none() => return,
             Err(Halt::Idle) => Verdict::Idle,
-            Err(Halt::Wait { phase, problem, notice }) => {
-                if !matches!(stage, Some(Stage::Waiting(_, known)) if *known == problem) {
+            Err(Halt::Wait { phase, problem, notice, until }) => {
+                if !matches!(stage, Some(Stage::Waiting(known)) if known.problem == problem) {
                     debug!(object = %key, reason = %problem.reason, "{}", problem.message);
                     notice.into_iter().for_each(|notice| self.events.write(*notice));
                 }
-                Verdict::Wait(phase, problem)
+                Verdict::Wait(Wait { phase, problem, until: until.map(|until| *until) })
             }
             Ok(work) => {
                 self.signals.work[key.part() as usize].notify_one();
@@ -171,24 +187,27 @@ impl State {
         self.leads.get(&part).copied()
     }
 
-    pub fn may_undo(&self, part: Part) -> bool {
-        self.lead(part).is_some_and(|lead| lead.may_undo)
+    pub fn takeover(&self, part: Part) -> Option<Takeover> {
+        self.lead(part)?.takeover
     }
 
     /// Starts to lead a part: plans everything that the cache knows of, and shows the rows.
     pub fn begin_term(&mut self, part: Part, lead: Lead) {
         self.leads.insert(part, lead);
-        if part == Part::Provisioner {
-            capacity::begin(self);
+        match part {
+            Part::Provisioner => capacity::begin(self),
+            Part::Attacher => attach::begin_term(self),
+            Part::Resizer => {}
         }
         self.touch_everything(part);
         crate::rows::open(self);
         self.signals.summary.notify_one();
     }
 
-    pub fn finish_takeover(&mut self, part: Part) {
-        if let Some(lead) = self.leads.get_mut(&part) {
-            lead.may_undo = true;
+    /// Notes that the cache has everything that the part's predecessor wrote.
+    pub fn caught_up(&mut self, part: Part) {
+        if let Some(Lead { takeover: Some(takeover), .. }) = self.leads.get_mut(&part) {
+            takeover.is_caught_up = true;
         }
         self.notify(&Topic::Takeover);
     }
@@ -201,9 +220,13 @@ impl State {
         match part {
             Part::Provisioner => {
                 self.journal = journal::Book::default();
+                self.term_start = None;
                 capacity::end(self);
             }
-            Part::Attacher => self.forced_attachments.clear(),
+            Part::Attacher => {
+                self.forced_attachments.clear();
+                self.attachments_in_doubt.clear();
+            }
             Part::Resizer => self.resize = resize::Memory::default(),
         }
         self.signals.summary.notify_one();

@@ -21,9 +21,12 @@ struct Effects {
 impl State {
     pub(super) fn observe(&mut self, change: &Change) {
         crate::capacity::observe(self, change);
+        journal::observe(self, change);
         match change {
             Change::Snapshot(delta) => self.note_protection(delta),
-            Change::JournalObject(delta) => journal::observe(self, delta),
+            Change::Attachment(Delta { new: Some(new), .. }) => {
+                crate::attach::note_doubt(self, new)
+            }
             Change::Claim(Delta { old: Some(old), new })
                 if new.as_ref().is_none_or(|new| new.meta.id != old.meta.id) =>
             {

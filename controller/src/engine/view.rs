@@ -6,7 +6,7 @@ use std::sync::Arc;
 use chandler_crds::Reason;
 use smol_str::SmolStr;
 
-use super::{Halt, State};
+use super::{Halt, State, Takeover};
 use crate::cache::{
     Attachment, AttributesClass, Claim, Class, Grant, Node, Registration, Snapshot, Volume,
 };
@@ -30,14 +30,14 @@ impl<'a> View<'a> {
     }
 
     pub fn depend_on(&self, topic: Topic) {
-        let mut topics = self.topics.borrow_mut();
-        if !topics.contains(&topic) {
-            topics.push(topic);
-        }
+        self.topics.borrow_mut().push(topic);
     }
 
     pub(super) fn into_topics(self) -> Vec<Topic> {
-        self.topics.into_inner()
+        let mut topics = self.topics.into_inner();
+        topics.sort_unstable();
+        topics.dedup();
+        topics
     }
 
     pub fn claim(&self, key: &ObjectKey) -> Option<&'a Arc<Claim>> {
@@ -109,10 +109,10 @@ impl<'a> View<'a> {
         self.state.cache.indexes.pods_by_claim.get(claim)
     }
 
-    /// Waits until no journal object can still hold an entry for this volume name.
+    /// Waits until the volume name has no open entry, and its end is stored or cannot be.
     pub fn journal_is_clear_of(&self, volume: &SmolStr) -> Result<(), Halt> {
         self.depend_on(Topic::Journal(volume.clone()));
-        match self.state.journal.mentions(volume) {
+        match self.state.journal.is_busy_with(volume) {
             true => Err(Halt::blocked(
                 Reason::AwaitingJournal,
                 format!("the journal still has an entry for {volume}"),
@@ -133,16 +133,25 @@ impl<'a> View<'a> {
         }
     }
 
-    /// Waits until the predecessor's calls have ended. A step that deletes or detaches passes
-    /// through here.
-    pub fn may_undo(&self, part: Part) -> Result<(), Halt> {
-        self.depend_on(Topic::Takeover);
-        match self.state.may_undo(part) {
-            true => Ok(()),
-            false => Err(Halt::blocked(
+    /// Waits for the part's predecessor, whose call about this very object may be running.
+    pub fn outwait_predecessor(&self, part: Part, call: &str) -> Result<(), Halt> {
+        match self.state.takeover(part).and_then(Takeover::calls_left) {
+            Some(left) => Err(Halt::blocked_for(
+                left,
                 Reason::AwaitingTakeover,
-                "the previous leader may have left driver calls running",
+                format!("the previous leader may have left a {call} call running"),
             )),
+            None => Ok(()),
         }
+    }
+
+    /// Waits until the cache has what the part's predecessor wrote.
+    pub fn is_caught_up(&self, part: Part) -> Result<(), Halt> {
+        self.depend_on(Topic::Takeover);
+        if self.state.takeover(part).is_some_and(|takeover| !takeover.is_caught_up) {
+            let message = "the cluster is being listed again after a change of leader";
+            return Err(Halt::blocked(Reason::AwaitingTakeover, message));
+        }
+        Ok(())
     }
 }

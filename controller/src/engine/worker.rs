@@ -129,20 +129,25 @@ impl State {
     }
 }
 
-/// Queues each operation when its timer is due.
+/// Plans each operation again when its timer is due, and keeps its events from expiring.
 pub async fn run_timers(context: &Context) -> Infallible {
+    let period = context.settings.event_refresh;
+    let mut reminder = Now::read().plus(period).instant;
     loop {
         let next = context.with(|state| {
             while let Some(key) = state.queue.expire(Now::read()) {
-                state.signals.work[key.part() as usize].notify_one();
-                state.mark(&key);
+                state.touch(&key);
             }
-            state.queue.next_timer()
+            if reminder <= Instant::now() {
+                state.repeat_events(period);
+                reminder = Now::read().plus(period).instant;
+            }
+            state.queue.next_timer().map_or(reminder, |timer| timer.min(reminder))
         });
         tokio::select! {
             biased;
             () = context.signals.timers.notified() => {}
-            () = sleep_until(next.unwrap_or_else(Instant::now)), if next.is_some() => {}
+            () = sleep_until(next) => {}
         }
     }
 }

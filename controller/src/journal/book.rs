@@ -4,11 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use k8s_openapi::jiff::Timestamp;
 use smol_str::{SmolStr, format_smolstr};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::{Entry, format};
+use super::{Entry, Origin, format};
 use crate::cache::{Index, Source};
 use crate::cluster::{ApiError, ObjectId, Uid};
 use crate::config::Retry;
@@ -24,6 +26,8 @@ const LINGER: Duration = Duration::from_secs(1);
 const MAX_PAGE_BYTES: usize = 256 << 10;
 /// kube-apiserver gives up on a write after 34 s, whether or not its sender is still there.
 const WRITE_LIFETIME: Duration = Duration::from_secs(35);
+/// How long an entry keeps its source after its claim has gone. The Go provisioner lets go at once.
+const SOURCE_HOLD: Duration = Duration::from_mins(1);
 const RETRY: Retry = Retry { start: Duration::from_millis(100), max: Duration::from_secs(5) };
 
 /// Names an entry.
@@ -39,9 +43,23 @@ pub struct EntryId {
 pub struct Slot {
     pub entry: Arc<Entry>,
     pub progress: Progress,
-    /// Whether an earlier leader opened it.
-    pub inherited: bool,
-    pub(super) is_open: bool,
+    pub origin: Origin,
+    pub(super) state: EntryState,
+    /// Whether it has been given up before, and so reported.
+    pub(super) was_given_up: bool,
+    /// Whether it is open again because a later request ran into its volume.
+    pub has_volume: bool,
+    holds_source_until: Instant,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum EntryState {
+    /// Its request is repeated until it is settled.
+    Open,
+    /// It stays stored, as a report.
+    GivenUp,
+    /// It goes with the next write of its object.
+    Closed,
 }
 
 /// What is known of an entry's volume.
@@ -88,6 +106,8 @@ struct Page {
     waiting: Vec<Waiter>,
     writing: Option<Vec<Waiter>>,
     failures: u32,
+    /// Whether its object has been refused for so long that nothing waits for it any more.
+    is_unwritable: bool,
 }
 
 /// The page that still takes entries.
@@ -104,7 +124,17 @@ pub(super) struct Write {
     pub page: SmolStr,
     pub stored: Stored,
     pub entries: Vec<Arc<Entry>>,
+    /// Whether every request in it is known to have been made in this cluster.
+    pub is_from_here: bool,
     closed: Vec<SmolStr>,
+}
+
+/// How a write ended.
+pub(super) enum Written {
+    Done,
+    Failed(ApiError),
+    /// It failed, and is not expected to succeed soon. It is still tried again.
+    Refused,
 }
 
 #[derive(Debug, Default)]
@@ -118,9 +148,12 @@ pub struct Book {
     last_gathered: Option<Instant>,
     /// Until when an unanswered write of a PV may still land, by its name. This outlives the entry.
     late_pvs: BTreeMap<SmolStr, Instant>,
+    /// Handles that an entry is writing a PV for or deleting, which the cache cannot show yet: the
+    /// entry's volume name, and until when.
+    handles: BTreeMap<SmolStr, (SmolStr, Instant)>,
     /// Objects that are left alone, and why.
     pub unreadable: BTreeMap<SmolStr, String>,
-    /// Set while the CRD or a right is missing, and entries are kept in memory only.
+    /// Set while the journal is refused, and entries are kept in memory only.
     pub(super) denied_since: Option<Instant>,
     /// Whether an object has appeared that is not in the book.
     pub(super) has_strangers: bool,
@@ -140,28 +173,76 @@ impl Book {
     }
 
     pub fn open_entries(&self) -> impl Iterator<Item = &Slot> {
-        self.slots.values().filter(|slot| slot.is_open)
+        self.slots.values().filter(|slot| slot.state == EntryState::Open)
     }
 
-    /// Whether an object may hold an entry for this volume name: an open one, or one whose end is
-    /// not stored yet.
-    pub fn mentions(&self, volume: &SmolStr) -> bool {
+    fn named(&self, volume: &SmolStr) -> impl Iterator<Item = (&EntryId, &Slot)> {
         let first = EntryId { volume: volume.clone(), page: SmolStr::default() };
-        self.slots.range(first..).next().is_some_and(|(id, _)| id.volume == *volume)
+        self.slots.range(first..).take_while(move |(id, _)| id.volume == *volume)
     }
 
-    pub fn holds(&self, source: &Source) -> bool {
-        self.by_source.contains(source)
+    /// The entries of this volume name that an object may still show as open.
+    pub(super) fn replayable(&self, volume: &SmolStr) -> impl Iterator<Item = (&EntryId, &Slot)> {
+        self.named(volume).filter(|(id, slot)| {
+            slot.state == EntryState::Open || self.pages.get(&id.page).is_some_and(Page::is_behind)
+        })
+    }
+
+    /// Whether the volume name has an open entry, or one whose end is about to be stored.
+    pub fn is_busy_with(&self, volume: &SmolStr) -> bool {
+        self.replayable(volume).any(|(id, slot)| {
+            slot.state == EntryState::Open
+                || self.pages.get(&id.page).is_some_and(|page| !page.is_unwritable)
+        })
+    }
+
+    /// The entry, if it has been given up.
+    pub fn given_up(&self, id: &EntryId) -> Option<&Slot> {
+        self.get(id).filter(|slot| slot.state == EntryState::GivenUp)
+    }
+
+    /// The requests for this claim's volume that were given up.
+    pub fn given_up_for(
+        &self,
+        volume: &SmolStr,
+        claim: &ObjectId,
+    ) -> impl Iterator<Item = (&EntryId, &Slot)> {
+        self.named(volume).filter(move |(_, slot)| {
+            slot.state == EntryState::GivenUp && slot.entry.claim == *claim
+        })
+    }
+
+    /// For how much longer an open entry keeps this source, should no claim wait for it.
+    pub fn holds(&self, source: &Source) -> Option<Duration> {
+        let holders = self.by_source.get(source).filter_map(|id| self.get(id));
+        crate::clock::time_until(holders.map(|slot| slot.holds_source_until).max()?)
+    }
+
+    /// Restarts the clock on the source of an unbound claim that has changed. It runs out only
+    /// after the last change, which is the claim's deletion or its binding.
+    pub(super) fn claim_changed(&mut self, claim: &Uid) {
+        if let Some(slot) = self.by_claim.get(claim).next().and_then(|id| self.slots.get_mut(id)) {
+            slot.holds_source_until = Instant::now() + SOURCE_HOLD;
+        }
     }
 
     /// The operations that the book calls for.
     pub fn keys(&self) -> impl Iterator<Item = Key> {
-        let entries = self.open_entries().map(|slot| Key::Provision(slot.entry.claim.clone()));
+        let entries = self.slots.iter().filter_map(|(id, slot)| match slot.state {
+            EntryState::Open => Some(Key::Provision(slot.entry.claim.clone())),
+            EntryState::GivenUp => Some(Key::PossibleLeak(id.clone())),
+            EntryState::Closed => None,
+        });
         entries.chain(self.unreadable.keys().cloned().map(Key::Journal))
     }
 
-    pub(super) fn open(&mut self, mut entry: Entry, settings: &Settings) -> Option<EntryId> {
-        if self.mentions(&entry.volume_name) {
+    pub(super) fn open(
+        &mut self,
+        mut entry: Entry,
+        claim_created: Timestamp,
+        settings: &Settings,
+    ) -> Option<EntryId> {
+        if self.is_busy_with(&entry.volume_name) {
             return None;
         }
         entry.topology = entry.topology.map(format::bounded);
@@ -174,12 +255,15 @@ impl Book {
         let is_full =
             page.volumes.len() + 1 >= settings.config.provisioner.common.workers.get() / 2;
         page.schedule(if is_full { now } else { due });
-        Some(self.insert(name, entry, Progress::Unsent))
+        Some(self.insert(name, entry, Origin::ThisTerm { claim_created }))
     }
 
     /// The page that a new entry joins.
     fn gather(&mut self, entry: &Entry) -> SmolStr {
-        let gathering = self.gathering.take().filter(|gathering| gathering.bytes < MAX_PAGE_BYTES);
+        let gathering = self.gathering.take().filter(|gathering| {
+            gathering.bytes < MAX_PAGE_BYTES
+                && self.named(&entry.volume_name).all(|(id, _)| id.page != gathering.page)
+        });
         let fresh = || Gathering {
             page: format_smolstr!("journal-{:016x}", fastrand::u64(..)),
             bytes: 0,
@@ -196,19 +280,38 @@ impl Book {
         gathering.page.clone()
     }
 
-    fn insert(&mut self, page: SmolStr, entry: Entry, progress: Progress) -> EntryId {
+    fn insert(&mut self, page: SmolStr, entry: Entry, origin: Origin) -> EntryId {
         let id = EntryId { volume: entry.volume_name.clone(), page };
         self.pages.entry(id.page.clone()).or_default().volumes.insert(id.volume.clone());
-        self.by_claim.insert(entry.claim.uid.clone(), id.clone());
-        if let Some(source) = &entry.source {
-            self.by_source.insert(source.clone(), id.clone());
-        }
-        let inherited = progress != Progress::Unsent;
-        self.slots.insert(
-            id.clone(),
-            Slot { entry: Arc::new(entry), progress, inherited, is_open: true },
-        );
+        let was_given_up = entry.given_up.is_some();
+        let slot = Slot {
+            entry: Arc::new(entry),
+            progress: match origin {
+                Origin::ThisTerm { .. } => Progress::Unsent,
+                _ => Progress::Uncertain { exhausted: 0 },
+            },
+            origin,
+            state: EntryState::Closed,
+            was_given_up,
+            has_volume: false,
+            holds_source_until: Instant::now() + SOURCE_HOLD,
+        };
+        self.slots.insert(id.clone(), slot);
+        self.set_state(&id, if was_given_up { EntryState::GivenUp } else { EntryState::Open });
         id
+    }
+
+    fn set_state(&mut self, id: &EntryId, state: EntryState) {
+        let Some(slot) = self.slots.get_mut(id) else { return };
+        slot.state = state;
+        let (claim, source) = (slot.entry.claim.uid.clone(), slot.entry.source.clone());
+        if state == EntryState::Open {
+            self.by_claim.insert(claim, id.clone());
+            source.into_iter().for_each(|source| self.by_source.insert(source, id.clone()));
+        } else {
+            self.by_claim.remove(claim, id.clone());
+            source.into_iter().for_each(|source| self.by_source.remove(source, id.clone()));
+        }
     }
 
     pub(super) fn knows(&self, object: &SmolStr) -> bool {
@@ -216,7 +319,13 @@ impl Book {
     }
 
     /// Takes over an earlier leader's object. Any of its requests may have been sent.
-    pub(super) fn inherit(&mut self, object: ObjectId, version: u64, entries: Vec<Entry>) {
+    pub(super) fn inherit(
+        &mut self,
+        object: ObjectId,
+        version: u64,
+        entries: Vec<Entry>,
+        origin: Origin,
+    ) -> Vec<EntryId> {
         let name = object.key.name.clone();
         let due = entries.is_empty().then(Instant::now);
         self.pages.insert(
@@ -224,9 +333,36 @@ impl Book {
             Page { stored: Stored::At(object, version), due, ..Page::default() },
         );
         self.expect_late_pvs(entries.iter().map(|entry| entry.volume_name.clone()));
-        for entry in entries {
-            self.insert(name.clone(), entry, Progress::Uncertain { exhausted: 0 });
+        entries.into_iter().map(|entry| self.insert(name.clone(), entry, origin)).collect()
+    }
+
+    /// All but the newest of a claim's open entries. There are two only if the end of the older
+    /// could not be stored.
+    pub(super) fn outdated_entries(&self, claim: &Uid) -> Vec<EntryId> {
+        let mut open: Vec<_> = self.by_claim.get(claim).cloned().collect();
+        open.sort_by_key(|id| self.get(id).map(|slot| slot.entry.opened.0));
+        open.pop();
+        open
+    }
+
+    /// Keeps other entries from this handle until the cache shows its PV, or for one driver call.
+    pub fn reserve_handle(&mut self, handle: &SmolStr, volume: &SmolStr, call: Duration) {
+        let now = Instant::now();
+        self.handles.retain(|_, (_, until)| now < *until);
+        let until = now + WRITE_LIFETIME + call.min(Duration::from_hours(1));
+        self.handles.insert(handle.clone(), (volume.clone(), until));
+    }
+
+    pub fn release_handle(&mut self, handle: &SmolStr, volume: &SmolStr) {
+        if self.handle_owner(handle) == Some(volume) {
+            self.handles.remove(handle);
         }
+    }
+
+    /// The volume name for which a handle is reserved.
+    pub fn handle_owner(&self, handle: &SmolStr) -> Option<&SmolStr> {
+        let (volume, until) = self.handles.get(handle)?;
+        (Instant::now() < *until).then_some(volume)
     }
 
     /// Notes that a write of these PVs may be under way, with nobody waiting for its answer.
@@ -237,11 +373,8 @@ impl Book {
     }
 
     /// For how much longer such a write can land.
-    pub(super) fn late_pv(&self, volume: &SmolStr) -> Option<Duration> {
-        self.late_pvs
-            .get(volume)?
-            .checked_duration_since(Instant::now())
-            .filter(|left| !left.is_zero())
+    pub fn late_pv(&self, volume: &SmolStr) -> Option<Duration> {
+        crate::clock::time_until(*self.late_pvs.get(volume)?)
     }
 
     pub fn set_progress(&mut self, id: &EntryId, progress: Progress) {
@@ -250,22 +383,39 @@ impl Book {
         }
     }
 
-    /// See [`Entry::discard`].
-    pub fn set_discard(&mut self, id: &EntryId, handle: Option<SmolStr>) {
-        if let Some(slot) = self.slots.get_mut(id).filter(|slot| slot.entry.discard != handle) {
-            Arc::make_mut(&mut slot.entry).discard = handle;
+    /// Changes what is stored of an entry.
+    pub fn edit(&mut self, id: &EntryId, change: impl FnOnce(&mut Entry)) {
+        let Some(slot) = self.slots.get_mut(id) else { return };
+        let mut entry = Entry::clone(&slot.entry);
+        change(&mut entry);
+        if entry != *slot.entry {
+            slot.entry = Arc::new(entry);
             self.schedule(&id.page, Urgency::Now);
         }
     }
 
     pub(super) fn close(&mut self, id: &EntryId, urgency: Urgency) {
-        let Some(slot) = self.slots.get_mut(id) else { return };
-        slot.is_open = false;
-        self.by_claim.remove(slot.entry.claim.uid.clone(), id.clone());
-        if let Some(source) = &slot.entry.source {
-            self.by_source.remove(source.clone(), id.clone());
-        }
+        self.set_state(id, EntryState::Closed);
         self.schedule(&id.page, urgency);
+    }
+
+    pub(super) fn give_up(&mut self, id: &EntryId) {
+        self.set_state(id, EntryState::GivenUp);
+        self.edit(id, |entry| entry.given_up = Some(MicroTime(crate::clock::now())));
+        if let Some(slot) = self.slots.get_mut(id) {
+            (slot.was_given_up, slot.has_volume) = (true, false);
+        }
+    }
+
+    pub fn set_has_volume(&mut self, id: &EntryId) {
+        if let Some(slot) = self.slots.get_mut(id) {
+            slot.has_volume = true;
+        }
+    }
+
+    pub(super) fn reopen(&mut self, id: &EntryId) {
+        self.set_state(id, EntryState::Open);
+        self.edit(id, |entry| entry.given_up = None);
     }
 
     fn schedule(&mut self, page: &SmolStr, urgency: Urgency) {
@@ -323,34 +473,43 @@ impl Book {
             let slots = page.volumes.iter().filter_map(|volume| {
                 self.slots.get(&EntryId { volume: volume.clone(), page: name.clone() })
             });
-            let (open, closed): (Vec<_>, Vec<_>) = slots.partition(|slot| slot.is_open);
+            let (closed, kept): (Vec<_>, Vec<_>) =
+                slots.partition(|slot| slot.state == EntryState::Closed);
             writes.push(Write {
                 page: name.clone(),
                 stored: page.stored.clone(),
-                entries: open.iter().map(|slot| slot.entry.clone()).collect(),
+                entries: kept.iter().map(|slot| slot.entry.clone()).collect(),
+                is_from_here: kept.iter().all(|slot| slot.origin.is_here()),
                 closed: closed.iter().map(|slot| slot.entry.volume_name.clone()).collect(),
             });
         }
         writes
     }
 
-    /// Ends a write. Returns the volume names whose entries are now durably closed.
+    /// Ends a write. Returns the volume names that may no longer have to wait for the journal.
     pub(super) fn written(
         &mut self,
         write: Write,
         stored: Stored,
-        result: Result<(), ApiError>,
+        result: Written,
     ) -> Vec<SmolStr> {
         let Some(page) = self.pages.get_mut(&write.page) else { return Vec::new() };
         page.stored = stored;
         for waiter in page.writing.take().into_iter().flatten() {
             // The operation may have been dropped.
-            let _ = waiter.send(result.clone());
+            let _ = waiter.send(match &result {
+                Written::Done | Written::Refused => Ok(()),
+                Written::Failed(error) => Err(error.clone()),
+            });
         }
-        if result.is_err() {
+        let given_up = write.entries.iter().filter(|entry| entry.given_up.is_some());
+        let mut ended: Vec<_> = given_up.map(|entry| entry.volume_name.clone()).collect();
+        ended.extend(write.closed.iter().cloned());
+        page.is_unwritable = matches!(result, Written::Refused);
+        if !matches!(result, Written::Done) {
             page.failures = page.failures.saturating_add(1);
             page.schedule(Instant::now() + RETRY.gap(page.failures));
-            return Vec::new();
+            return ended;
         }
         page.failures = 0;
         for volume in &write.closed {
@@ -360,11 +519,16 @@ impl Book {
         if page.volumes.is_empty() {
             self.pages.remove(&write.page);
         }
-        write.closed
+        ended
     }
 }
 
 impl Page {
+    /// Whether the object may differ from the page.
+    fn is_behind(&self) -> bool {
+        self.due.is_some() || self.writing.is_some()
+    }
+
     fn schedule(&mut self, at: Instant) {
         self.due = Some(self.due.map_or(at, |due| due.min(at)));
     }

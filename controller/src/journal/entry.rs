@@ -12,7 +12,7 @@ use crate::cache::{AccessMode, ReclaimPolicy, Source, VolumeMode};
 use crate::capability::capability;
 use crate::cluster::{ObjectId, ObjectKey};
 use crate::provision::SecretKind;
-use crate::topology::Requirement;
+use crate::topology::{Requirement, Segment};
 
 /// All that it takes to repeat a CreateVolume and write its PV, with the claim and the class gone.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,9 +28,12 @@ pub struct Entry {
     pub source: Option<Source>,
     pub request: Request,
     pub volume: VolumeTemplate,
-    /// The handle of a volume that was made and must go. Once this is stored, nobody writes its PV.
+    /// The handle of a volume that is being deleted. A successor waits for that call to end.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub discard: Option<SmolStr>,
+    /// When the request was given up. From then on the entry only reports a possible leak.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub given_up: Option<MicroTime>,
     /// Stored apart, once for all the entries of an object that share it.
     #[serde(skip)]
     pub topology: Option<Requirement>,
@@ -84,6 +87,28 @@ pub struct VolumeTemplate {
 impl Entry {
     pub fn secret(&self) -> Option<&ObjectKey> {
         self.volume.secret_refs.get(&SecretKind::Provisioner)
+    }
+
+    /// Whether both ask for the same kind of volume for the same node, whatever places they offer.
+    pub fn asks_like(&self, other: &Self) -> bool {
+        self.request == other.request
+            && self.secret() == other.secret()
+            && self.selected_node == other.selected_node
+    }
+
+    /// Takes over from a fresh entry for the same claim what its class now says about the PV.
+    pub fn follow_class(&mut self, fresh: Self) {
+        if fresh.volume.reclaim_policy == ReclaimPolicy::Retain {
+            self.volume.reclaim_policy = ReclaimPolicy::Retain;
+        }
+        if self.asks_like(&fresh) {
+            self.volume.secret_refs = fresh.volume.secret_refs;
+        }
+    }
+
+    /// The place that the request prefers.
+    pub fn place(&self) -> Option<&Segment> {
+        self.topology.as_ref()?.preferred().next()
     }
 
     pub fn to_csi(&self, secrets: BTreeMap<String, String>) -> CreateVolumeRequest {

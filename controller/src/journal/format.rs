@@ -163,7 +163,7 @@ mod tests {
 
     use super::*;
 
-    /// Format 1 with every field set. Every later release must read this as it stands.
+    /// Format 1 with every field of the first release set. Every later release must read this as it stands.
     fn format_1() -> Value {
         json!({
             "formatVersion": 1,

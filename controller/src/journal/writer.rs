@@ -12,16 +12,20 @@ use smol_str::SmolStr;
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{error, info, warn};
 
-use super::book::{Stored, Write};
-use super::{Entry, NODE_LABEL, format, node_label, object_key, query};
+use super::book::{Stored, Write, Written};
+use super::refusals::Refusals;
+use super::{Entry, NODE_LABEL, Origin, format, give_up, node_label, object_key, query};
 use crate::cache::{MetadataOnly, SourceKind, WireMeta};
-use crate::cluster::{Api, ApiError, Patch, Refusal, Resource};
+use crate::cluster::{Api, ApiError, ObjectKey, Patch, Refusal, Resource, Uid};
+use crate::config::Part;
 use crate::engine::{Context, State};
+use crate::names;
+use crate::provision::TermStart;
 use crate::queue::Topic;
 
-/// A kube-apiserver that has just started refuses everything until it has read its roles and
-/// CRDs. So a journal that has worked is given up only after being refused for this long.
-const DENIAL_GRACE: Duration = Duration::from_secs(15);
+/// A copy of a journal object is of no use in any cluster.
+const NO_BACKUP_LABEL: &str = "velero.io/exclude-from-backup";
+const NAMESPACES: Resource = Resource::new("v1", "Namespace", "namespaces");
 /// How often a journal that was given up is tried again.
 const DENIAL_RETRY: Duration = Duration::from_secs(30);
 const LOAD_RETRY: Duration = Duration::from_millis(500);
@@ -31,7 +35,9 @@ pub struct Writer<'a> {
     context: &'a Context,
     api: Api,
     has_worked: bool,
-    refused_since: Option<Instant>,
+    refusals: Refusals,
+    /// The UID of our namespace, if we may read it.
+    cluster: Option<Uid>,
     /// The objects that were there when this term first read the journal.
     inheritance: Option<BTreeSet<SmolStr>>,
 }
@@ -48,7 +54,14 @@ impl<'a> Writer<'a> {
         let has_worked = context
             .with(|state| state.cache.journals.coverage == crate::cache::Coverage::Following);
         // Every create waits for these writes, so they do not queue behind other requests.
-        Self { context, api: api.background(), has_worked, refused_since: None, inheritance: None }
+        Self {
+            context,
+            api: api.background(),
+            has_worked,
+            refusals: Refusals::default(),
+            cluster: None,
+            inheritance: None,
+        }
     }
 
     /// Reads the objects that the book lacks. A new leader does this before anything else.
@@ -56,9 +69,13 @@ impl<'a> Writer<'a> {
         let mut has_warned = false;
         loop {
             self.context.with(|state| state.journal.has_strangers = false);
-            match self.api.list(&query(&self.context.settings)).await {
-                Ok(objects) => return self.adopt(objects),
-                Err(error) if self.gives_up(&error) => return,
+            let (sent, whole) = (Instant::now(), SmolStr::default());
+            match self.read().await {
+                Ok(objects) => {
+                    self.refusals.end(&whole);
+                    return self.adopt(objects);
+                }
+                Err(error) if self.gives_up(&whole, sent, &error).await => return,
                 Err(error) if !std::mem::replace(&mut has_warned, true) => {
                     warn!("waiting to read the journal: {error}")
                 }
@@ -66,6 +83,22 @@ impl<'a> Writer<'a> {
             }
             sleep(LOAD_RETRY).await;
         }
+    }
+
+    async fn read(&mut self) -> Result<Vec<Object>, ApiError> {
+        let settings = &self.context.settings;
+        let objects = self.api.list(&query(settings)).await?;
+        if self.inheritance.is_none() {
+            let key = ObjectKey::cluster(&settings.config.namespace.as_str().into());
+            match self.api.get::<MetadataOnly>(NAMESPACES, &key).await {
+                Ok(namespace) => self.cluster = namespace.map(|namespace| namespace.metadata.uid),
+                Err(error) if error.is_denied() => warn!(
+                    "journal objects cannot be told from copies, so a crash can leave retained volumes: {error}"
+                ),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(objects)
     }
 
     fn adopt(&mut self, objects: Vec<Object>) {
@@ -80,22 +113,27 @@ impl<'a> Writer<'a> {
                 if spec["driver"] != driver || spec["node"].as_str() != node || state.journal.knows(object) {
                     continue;
                 }
-                match format::decode(&spec) {
-                    // Stored after its writer's term was over, so none of its requests was sent.
-                    // A replay could only harm a volume that the claim has got since.
-                    Ok(_) if is_elected && !inheritance.contains(object) => {
-                        info!(%object, "dropping a journal object that an earlier leader wrote too late");
-                        inherit(state, &metadata, Vec::new());
-                    }
-                    Ok(entries) => {
-                        info!(%object, entries = entries.len(), "replaying the journal");
-                        inherit(state, &metadata, entries);
-                    }
+                let entries = match format::decode(&spec) {
+                    Ok(entries) => entries,
                     Err(why) => {
                         error!(%object, "a journal object is left alone: {why}");
                         inheritance.insert(object.clone());
                         state.journal.unreadable.insert(metadata.name, why);
+                        continue;
                     }
+                };
+                let (stamp, created) = (metadata.annotations.cluster.as_ref(), metadata.fold(settings).created());
+                let origin = Origin::of_object(self.cluster.as_ref(), stamp, created, &entries);
+                if origin != Origin::OtherCluster && is_elected && !inheritance.contains(object) {
+                    // Stored after its writer's term was over, so none of its requests was sent, or
+                    // restored. A replay could only harm a volume that the claim has got since.
+                    info!(%object, "dropping a journal object that an earlier leader wrote too late");
+                    inherit(state, &metadata, Vec::new(), origin);
+                } else {
+                    // PVs may have come and gone in this term with no regard for these entries.
+                    let is_late = origin == Origin::EarlierTerm && state.lead(Part::Provisioner).is_some();
+                    info!(%object, entries = entries.len(), "replaying the journal");
+                    inherit(state, &metadata, entries, if is_late { Origin::Unknown } else { origin });
                 }
             }
             for key in state.journal.keys().collect::<Vec<_>>() {
@@ -129,21 +167,29 @@ impl<'a> Writer<'a> {
             .context
             .with(|state| (state.journal.begin_writes(now), state.journal.denied_since));
         let is_off = denied_since.is_some_and(|since| since.elapsed() < DENIAL_RETRY);
+        let sent = Instant::now();
         let results = join_all(writes.iter().map(|write| self.write(write, is_off))).await;
         for (write, result) in writes.into_iter().zip(results) {
             let (stored, result) = match result {
                 Ok(stored) => {
+                    self.refusals.end(&write.page);
                     if stored != Stored::No {
                         self.works();
                     }
-                    (stored, Ok(()))
+                    (stored, Written::Done)
                 }
-                // Only an object that was never stored can be done without: any other would be replayed.
-                Err((Stored::No, error)) if self.gives_up(&error) => (Stored::No, Ok(())),
                 Err((stored, error)) => {
                     self.context.metrics.journal.write_failures.inc();
-                    warn!(object = %write.page, "the journal cannot be written: {error}");
-                    (stored, Err(error))
+                    if !self.gives_up(&write.page, sent, &error).await {
+                        warn!(object = %write.page, "the journal cannot be written: {error}");
+                        (stored, Written::Failed(error))
+                    } else if stored == Stored::No {
+                        self.refusals.end(&write.page);
+                        (stored, Written::Done)
+                    } else {
+                        // An object that is stored would be replayed, so it is tried again.
+                        (stored, Written::Refused)
+                    }
                 }
             };
             self.context.with(|state| {
@@ -187,12 +233,15 @@ impl<'a> Writer<'a> {
                 self.api.patch(Resource::JOURNALS, &key, &patch).await.map(at).map_err(unknown)
             }
             Stored::No | Stored::Unknown => {
-                let mut labels = json!({ DRIVER_LABEL: settings.driver });
+                let mut labels = json!({ DRIVER_LABEL: settings.driver, NO_BACKUP_LABEL: "true" });
                 if let Some(node) = node_label(settings) {
                     labels[NODE_LABEL] = node.into();
                 }
                 let Resource { api_version, kind, .. } = Resource::JOURNALS;
-                let object = json!({ "apiVersion": api_version, "kind": kind, "metadata": { "name": key.name, "labels": labels }, "spec": spec() });
+                let mut object = json!({ "apiVersion": api_version, "kind": kind, "metadata": { "name": key.name, "labels": labels }, "spec": spec() });
+                if let Some(cluster) = self.cluster.as_ref().filter(|_| write.is_from_here) {
+                    object["metadata"]["annotations"] = json!({ names::CLUSTER: cluster });
+                }
                 self.api.create(Resource::JOURNALS, &key.namespace, &object).await.map(at).map_err(
                     |error| match error.refusal {
                         Refusal::Unknown | Refusal::AlreadyExists | Refusal::Conflict => {
@@ -206,19 +255,25 @@ impl<'a> Writer<'a> {
     }
 
     fn works(&mut self) {
-        (self.has_worked, self.refused_since) = (true, None);
+        self.has_worked = true;
         if self.context.with(|state| state.journal.denied_since.take()).is_some() {
             info!("the journal is available again");
         }
     }
 
-    /// Whether to go on without the journal after this error.
-    fn gives_up(&mut self, error: &ApiError) -> bool {
-        if !error.is_denied()
-            || self.refused_since.get_or_insert_with(Instant::now).elapsed() < DENIAL_GRACE
-                && self.has_worked
-        {
-            return false;
+    /// Whether to go on without the journal after this error. A missing right, a policy that
+    /// rejects the object and a webhook that is down all come to the same.
+    async fn gives_up(&mut self, object: &SmolStr, sent: Instant, error: &ApiError) -> bool {
+        if self.has_worked || !error.is_denied() {
+            // An outage of kube-apiserver is no reason: the Go sidecars would not get on either.
+            if TermStart::try_read(self.context, &self.api).await.is_err() {
+                self.refusals.end(object);
+                return false;
+            }
+            let is_lasting = self.refusals.count(object, sent);
+            if !is_lasting && self.context.with(|state| state.journal.is_available()) {
+                return false;
+            }
         }
         if self.context.with(|state| state.journal.denied_since.replace(Instant::now())).is_none() {
             warn!("running without the journal, so a crash can leak volumes: {error}");
@@ -227,10 +282,29 @@ impl<'a> Writer<'a> {
     }
 }
 
-fn inherit(state: &mut State, metadata: &WireMeta, entries: Vec<Entry>) {
-    let sources = entries.iter().filter_map(|entry| entry.source.as_ref());
-    let snapshots = sources.filter(|source| source.kind == SourceKind::Snapshot);
-    state.protected_snapshots.extend(snapshots.map(|source| source.key.clone()));
-    entries.iter().for_each(|entry| crate::capacity::entry_opened(state, entry));
-    state.journal.inherit(metadata.fold(&state.settings).id, metadata.version(), entries);
+fn inherit(state: &mut State, metadata: &WireMeta, entries: Vec<Entry>, origin: Origin) {
+    let object = metadata.fold(&state.settings).id;
+    for id in state.journal.inherit(object, metadata.version(), entries, origin) {
+        let Some(entry) = state.journal.get(&id).map(|slot| slot.entry.clone()) else { continue };
+        if entry.given_up.is_some() {
+            continue;
+        }
+        if origin == Origin::OtherCluster {
+            give_up(state, &id, "it was made in another cluster, which may be using the volume");
+            continue;
+        }
+        if let Some(source) =
+            entry.source.as_ref().filter(|source| source.kind == SourceKind::Snapshot)
+        {
+            state.protected_snapshots.insert(source.key.clone());
+        }
+        for outdated in state.journal.outdated_entries(&entry.claim.uid) {
+            give_up(state, &outdated, "a later request took its place");
+        }
+        if let Some(open) =
+            state.journal.open_entry_of(&entry.claim.uid).map(|(_, slot)| slot.entry.clone())
+        {
+            crate::capacity::entry_opened(state, &open);
+        }
+    }
 }

@@ -4,7 +4,7 @@ use chandler_crds::{Phase, Reason};
 use smol_str::SmolStr;
 
 use crate::cache::{Claim, Class, Coverage};
-use crate::capacity::{self, Demand, MAX_PODS};
+use crate::capacity::{self, Demand, MAX_CLAIMS, MAX_PODS};
 use crate::cluster::ObjectKey;
 use crate::engine::{Halt, View};
 use crate::queue::{Problem, Topic};
@@ -14,7 +14,7 @@ pub(super) fn explain(view: &View, claim: &Claim, class: &Class) -> Halt {
     let mut first_obstacle = None;
     for pod in view.pending_pods(key).take(MAX_PODS) {
         // One pod that can be placed is enough to get the claim its node.
-        let Some(obstacle) = obstacle_for(view, class, &key.namespace, pod) else {
+        let Some(obstacle) = obstacle_for(view, class, key, pod) else {
             let message = format!("pod {pod} uses the claim and has no node yet");
             return waiting(Problem::new(Reason::AwaitingScheduler, message));
         };
@@ -32,16 +32,19 @@ pub(super) fn explain(view: &View, claim: &Claim, class: &Class) -> Halt {
     }))
 }
 
-fn obstacle_for(
-    view: &View,
-    class: &Class,
-    namespace: &SmolStr,
-    name: &SmolStr,
-) -> Option<Problem> {
-    let pod = view.state.cache.pods.get(&ObjectKey::new(namespace.clone(), name.clone()))?;
-    pod.claims().for_each(|claim| view.depend_on(Topic::Claim(claim)));
+fn obstacle_for(view: &View, class: &Class, claim: &ObjectKey, name: &SmolStr) -> Option<Problem> {
+    let pod = view.state.cache.pods.get(&ObjectKey::new(claim.namespace.clone(), name.clone()))?;
+    if let Some(node) = &pod.node {
+        let message = format!(
+            "pod {name} has spec.nodeName {node}, so it never meets the scheduler, which alone selects a claim's node"
+        );
+        return Some(Problem::new(Reason::PodBypassesScheduler, message));
+    }
+    let together =
+        if pod.claim_count() <= MAX_CLAIMS { pod.claims().collect() } else { vec![claim.clone()] };
+    together.iter().for_each(|claim| view.depend_on(Topic::Claim(claim.clone())));
     let Problem { reason, message } =
-        capacity::obstacle(view, class, &Demand::of(view.state, pod.claims()))?;
+        capacity::obstacle(view, class, &Demand::of(view.state, together.into_iter()))?;
     Some(Problem::new(reason, format!("for pod {name}, {message}")))
 }
 

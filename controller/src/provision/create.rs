@@ -1,4 +1,4 @@
-//! Takes an open journal entry to its end: a PV, a certain refusal, or a discarded volume.
+//! Sends an open journal entry's request, and repeats it until it is settled or given up.
 
 use std::collections::BTreeMap;
 use std::pin::pin;
@@ -6,19 +6,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chandler_crds::Reason;
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use tonic::Code;
-use tracing::{info, warn};
 
 use super::discard::discard;
+use super::fate::Pv;
+use super::give_up::{Difference, LAST_TRY};
 use super::hand_back::hand_back;
-use super::volume;
-use crate::cache::{Claim, ReclaimPolicy, Record, Volume};
-use crate::cluster::{ObjectKey, Refusal};
+use super::request::{self, Prepared};
+use super::{Draft, Wanted};
+use crate::cache::{Claim, Record, Volume};
+use crate::capacity;
+use crate::cluster::ObjectKey;
 use crate::driver::DriverError;
 use crate::engine::{Job, Outcome};
 use crate::events::EventReason;
-use crate::journal::{self, Entry, EntryId, Progress, Slot, Urgency};
+use crate::journal::{self, Entry, EntryId, Origin, Progress, Slot, Urgency};
 use crate::queue::Failure;
 
 /// A call that takes longer than this, or fails, gets a `Provisioning` event.
@@ -29,8 +31,8 @@ const INVALID_PAUSE: Duration = Duration::from_mins(5);
 /// there is none. But it is also how a driver throttles, so it has to be said this often in a row.
 const EXHAUSTED_PROOF: u8 = 3;
 const EXHAUSTED_PAUSE: Duration = Duration::from_secs(2);
-/// In this much time, a claim can have been served and used without us.
-const TRUSTED_AGE: SignedDuration = SignedDuration::from_hours(1);
+/// How long room stays promised to a request that gets no answer.
+const PROMISE_LIMIT: Duration = Duration::from_mins(1);
 
 /// How an entry's claim stands to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,94 +88,164 @@ pub(super) fn judge(before: &Progress, error: &DriverError) -> Verdict {
     }
 }
 
-/// Why a volume whose claim is gone may hold data, if it may.
-pub(super) fn suspicion(
-    opened: Timestamp,
-    now: Timestamp,
-    foreign_holder_until: Option<Timestamp>,
-) -> Option<&'static str> {
-    if foreign_holder_until.is_some_and(|until| until >= opened) {
-        Some("a Go sidecar held the Lease after the volume was requested")
-    } else if now.duration_since(opened) > TRUSTED_AGE {
-        Some("the volume was requested more than an hour before it was recovered")
-    } else {
-        None
-    }
-}
-
 /// One attempt at one entry.
-struct Attempt<'a> {
-    job: &'a Job,
-    id: &'a EntryId,
-    entry: Arc<Entry>,
-    inherited: bool,
+pub(super) struct Attempt<'a> {
+    pub job: &'a Job,
+    pub id: &'a EntryId,
+    pub entry: Arc<Entry>,
+    pub origin: Origin,
+    has_volume: bool,
+    /// For the repeat of the request.
+    timeout: Duration,
 }
 
-pub(super) async fn first_attempt(
-    job: &Job,
-    id: &EntryId,
-    secrets: BTreeMap<String, String>,
-) -> Outcome {
-    let (attempt, progress) = Attempt::new(job, id)?;
+/// Opens a claim's entry and makes its first attempt.
+pub(super) async fn begin(job: &Job, draft: &Draft) -> Outcome {
+    let Prepared { entry, secrets, no_release } = request::prepare(job, draft).await?;
+    let same = job.with(|state| {
+        let mut given_up = state.journal.given_up_for(&entry.volume_name, &entry.claim);
+        let (id, _) = given_up
+            .find(|(_, old)| Difference::between(&old.entry, &entry) == Difference::None)?;
+        let id = id.clone();
+        drop(given_up);
+        journal::reopen(state, &id);
+        Some(id)
+    });
+    if same.is_some() {
+        // The claim has come back to an earlier request, which the next plan resumes.
+        return Ok(());
+    }
+    let id = journal::open(job, entry, draft.claim.meta.created())?;
+    drop(no_release);
+    let (attempt, progress) = Attempt::new(job, &id)?;
     let volume = attempt.call(&progress, secrets).await?;
     let standing = match Standing::cached(job, &attempt.entry) {
         Standing::Waiting => Standing::Waiting,
         _ => Standing::live(job, &attempt.entry).await?,
     };
-    attempt.conclude(volume, standing, false).await
+    attempt.conclude(volume, standing, Pv::Unwritten).await
 }
 
-pub(super) async fn resume(job: &Job, id: &EntryId) -> Outcome {
-    let (attempt, progress) = Attempt::new(job, id)?;
-    attempt.resume(progress).await.map_err(|failure| {
-        let is_open =
-            job.with(|state| state.journal.open_entry_of(&attempt.entry.claim.uid).is_some());
-        if !is_open || failure.is_stale() || Standing::cached(job, &attempt.entry) != Standing::Gone
-        {
-            return failure;
+pub(super) async fn resume(job: &Job, id: &EntryId, wanted: Wanted) -> Outcome {
+    let difference = compare(job, id, wanted).await?;
+    let (mut attempt, progress) = Attempt::new(job, id)?;
+    if difference.is_urgent() && !attempt.has_volume {
+        attempt.timeout = attempt.timeout.min(LAST_TRY);
+    }
+    let Err(failure) = attempt.resume(progress, difference).await else { return Ok(()) };
+    let entry = &attempt.entry;
+    let is_open = job.with(|state| {
+        state.journal.open_entry_of(&entry.claim.uid).is_some_and(|(open, _)| open == id)
+    });
+    if !is_open || failure.is_stale() {
+        return Err(failure);
+    }
+    let age = crate::clock::now().duration_since(entry.opened.0).try_into().unwrap_or_default();
+    if difference.gives_up(&failure, age, job.failures + 1) {
+        job.with(|state| journal::give_up(state, id, &failure.problem.message));
+        return Ok(());
+    }
+    let is_gone = Standing::cached(job, entry) == Standing::Gone;
+    let is_final = failure.driver.as_ref().is_some_and(|error| !error.is_uncertain());
+    if is_final || is_gone || age >= PROMISE_LIMIT {
+        job.with(|state| capacity::end_promise(state, entry));
+    }
+    if !is_gone {
+        return Err(failure);
+    }
+    Err(failure.and(&format!(
+        "this is given up an hour after the first request, or when you run: {}",
+        journal::how_to_abandon(job.settings(), id)
+    )))
+}
+
+/// How the claim's wishes differ from its entry. What only the PV takes from the class is brought
+/// up to date, above all the reclaim policy.
+async fn compare(job: &Job, id: &EntryId, wanted: Wanted) -> Result<Difference, Failure> {
+    let draft = match wanted {
+        Wanted::Request(draft) => draft,
+        Wanted::AnotherNode => return Ok(Difference::Request),
+        Wanted::AnotherNodeUnlessItRecovers => return Ok(Difference::Minor),
+        Wanted::Unknown => return Ok(Difference::None),
+        Wanted::Nothing => return Ok(Difference::ClaimIsGone),
+    };
+    let new = match request::prepare(job, &draft).await {
+        Ok(prepared) => prepared.entry,
+        // Without an answer from the cluster, an inherited request might be repeated wrongly.
+        Err(failure) if failure.is_stale() || failure.problem.reason == Reason::ClusterError => {
+            return Err(failure);
         }
-        failure.and(&format!(
-            "to give up, see to the backend's volume yourself and run: {}",
-            journal::how_to_abandon(job.settings(), id)
-        ))
+        Err(_) => return Ok(Difference::None),
+    };
+    job.with(|state| {
+        let old = &state.journal.get(id).ok_or_else(Failure::stale)?.entry;
+        let difference = Difference::between(old, &new);
+        state.journal.edit(id, |entry| entry.follow_class(new));
+        Ok(difference)
     })
 }
 
 impl<'a> Attempt<'a> {
     fn new(job: &'a Job, id: &'a EntryId) -> Result<(Self, Progress), Failure> {
-        let Slot { entry, progress, inherited, .. } =
+        let Slot { entry, progress, origin, has_volume, .. } =
             job.with(|state| state.journal.get(id).cloned()).ok_or_else(Failure::stale)?;
-        Ok((Self { job, id, entry, inherited }, progress))
+        let timeout = job.settings().config.provisioner.common.timeout;
+        Ok((Self { job, id, entry, origin, has_volume, timeout }, progress))
     }
 
-    fn set_progress(&self, progress: Progress) {
+    pub fn set_progress(&self, progress: Progress) {
         self.job.with(|state| state.journal.set_progress(self.id, progress));
     }
 
-    fn suspicion(&self) -> Option<&'static str> {
-        suspicion(self.entry.opened.0, crate::clock::now(), self.job.term.foreign_holder_until)
-    }
-
-    async fn resume(&self, progress: Progress) -> Outcome {
+    async fn resume(&self, progress: Progress, difference: Difference) -> Outcome {
         let (job, entry) = (self.job, &self.entry);
         if let Some(handle) = &entry.discard {
-            if self.suspicion().is_none() || Standing::live(job, entry).await? != Standing::Gone {
-                return discard(job, self.id, entry, handle).await;
+            if !self.origin.is_inherited() {
+                return discard(job, self.id, entry, handle, self.timeout).await;
             }
-            job.with(|state| state.journal.set_discard(self.id, None));
+            // After a restore of etcd, that handle may name a volume that has been used since.
+            job.with(|state| state.journal.edit(self.id, |entry| entry.discard = None));
         }
-        let (volume, may_have_pv) = match progress {
-            Progress::Made { volume, may_have_pv } => (volume, may_have_pv),
+        let (volume, pv) = match progress {
+            Progress::Made { volume, may_have_pv: true } => (volume, Pv::MayExist),
+            Progress::Made { volume, may_have_pv: false } => (volume, Pv::Unwritten),
             _ if self.has_its_pv().await? => return Ok(()),
-            Progress::Unsent if Standing::live(job, entry).await? != Standing::Waiting => {
+            Progress::Unsent
+                if difference.is_urgent()
+                    || Standing::live(job, entry).await? != Standing::Waiting =>
+            {
                 return self.close_now().await;
             }
-            _ => (
-                self.call(&progress, job.secret("provisioner", entry.secret()).await?).await?,
-                false,
-            ),
+            _ if difference.forbids_repeat(self.origin, self.has_volume) => {
+                let why = "an earlier leader made it, and the claim asks for something else now";
+                job.with(|state| journal::give_up(state, self.id, why));
+                return Ok(());
+            }
+            _ => {
+                let secrets = job.secret("provisioner", entry.secret()).await?;
+                (self.call(&progress, secrets).await?, Pv::Unwritten)
+            }
         };
-        self.conclude(volume, Standing::live(job, entry).await?, may_have_pv).await
+        self.conclude(volume, Standing::live(job, entry).await?, pv).await
+    }
+
+    /// Ends this entry in favour of one of the claim's that was given up and has the volume.
+    /// Returns whether there is one. If there are several, they take turns.
+    pub fn reopen_given_up(&self, is_it: impl Fn(&Entry) -> bool) -> bool {
+        let earlier = self.job.with(|state| {
+            let given_up = state.journal.given_up_for(&self.id.volume, &self.entry.claim);
+            let matching = given_up.filter(|(_, slot)| is_it(&slot.entry));
+            let first =
+                matching.min_by_key(|(_, slot)| slot.entry.given_up.as_ref().map(|time| time.0));
+            first.map(|(id, _)| id.clone())
+        });
+        let Some(earlier) = earlier else { return false };
+        journal::close(self.job, self.id, Urgency::Now);
+        self.job.with(|state| {
+            journal::reopen(state, &earlier);
+            state.journal.set_has_volume(&earlier);
+        });
+        true
     }
 
     /// Closes the entry if its PV exists. In per-node mode, another node's PV of that name is not it.
@@ -187,7 +259,7 @@ impl<'a> Attempt<'a> {
         Ok(true)
     }
 
-    async fn close_now(&self) -> Outcome {
+    pub async fn close_now(&self) -> Outcome {
         journal::close(self.job, self.id, Urgency::Now);
         journal::sync(self.job, self.id).await
     }
@@ -208,8 +280,9 @@ impl<'a> Attempt<'a> {
                 job.context.events.write(EventReason::Provisioning.on_claim(&entry.claim, message));
             }
         };
-        let mut call =
-            pin!(job.call(|driver, timeout| driver.create_volume(entry.to_csi(secrets), timeout)));
+        let mut call = pin!(job.call_with_timeout(self.timeout, |driver, timeout| {
+            driver.create_volume(entry.to_csi(secrets), timeout)
+        }));
         let result = match tokio::time::timeout(SLOW_CALL, &mut call).await {
             Ok(result) => result.inspect_err(|_| announce()),
             Err(_) => {
@@ -234,6 +307,9 @@ impl<'a> Attempt<'a> {
     async fn failed(&self, before: &Progress, error: DriverError) -> Failure {
         let (verdict, code, is_final) = (judge(before, &error), error.code, !error.is_uncertain());
         let failure = Failure::from(error);
+        if code == Code::AlreadyExists && !self.has_volume && self.reopen_given_up(|_| true) {
+            return failure.and("an earlier request made the volume, and is settled first");
+        }
         let failure = if code == Code::InvalidArgument {
             failure.retry_after(INVALID_PAUSE)
         } else {
@@ -262,89 +338,15 @@ impl<'a> Attempt<'a> {
             {
                 hand_back(self.job, &self.entry.claim, node, failure).await
             }
+            _ if code == Code::ResourceExhausted => {
+                let (class, bytes) =
+                    (&self.entry.volume.storage_class_name, self.entry.request.required_bytes);
+                match self.job.with(|state| capacity::lack_of_room(state, class, bytes)) {
+                    Some(figures) => failure.because(Reason::NoCapacity).and(&figures),
+                    None => failure,
+                }
+            }
             _ => failure,
         }
-    }
-
-    /// Gives a volume that the driver has made its PV, or discards it.
-    async fn conclude(
-        &self,
-        volume: Arc<chandler_csi::Volume>,
-        standing: Standing,
-        may_have_pv: bool,
-    ) -> Outcome {
-        let (job, entry) = (self.job, &self.entry);
-        let handle = volume.volume_id.as_str().into();
-        let owner = job.with(|state| {
-            let owners = state.cache.indexes.volumes_by_handle.get(&handle);
-            owners.map(|pv| pv.meta.name()).find(|name| **name != entry.volume_name).cloned()
-        });
-        if let Some(owner) = owner {
-            self.close_now().await?;
-            return Err(Failure::new(
-                Reason::BadDriverReply,
-                format!("the reply's volume_id is that of PersistentVolume {owner}"),
-            ));
-        }
-        // Only a volume that no claim can ever have been bound to is sure to be empty.
-        let is_unused = !may_have_pv && (standing != Standing::Gone || !self.inherited);
-        let fault = volume::fault(entry, &volume);
-        if is_unused && (fault.is_some() || standing == Standing::Rescheduled) {
-            discard(job, self.id, entry, &handle).await.map_err(|failure| match &fault {
-                Some(fault) if !failure.is_stale() => failure.and(fault),
-                _ => failure,
-            })?;
-            return fault.map_or(Ok(()), |fault| Err(Failure::new(Reason::BadDriverReply, fault)));
-        }
-
-        let kept_because = self.suspicion().filter(|_| standing == Standing::Gone);
-        self.set_progress(Progress::Made { volume: volume.clone(), may_have_pv: true });
-        match job
-            .create::<Volume>(&volume::object(job.settings(), entry, &volume, kept_because))
-            .await
-        {
-            Ok(()) => {}
-            Err(error) if error.refusal == Refusal::AlreadyExists => {
-                let existing = job
-                    .fetch::<Volume>(&ObjectKey::cluster(&entry.volume_name))
-                    .await?
-                    .ok_or_else(Failure::stale)?;
-                if existing.is_wanted(job.settings()) {
-                    job.expect_arrival::<Volume>(&existing.meta);
-                }
-                if existing.csi.is_none_or(|csi| csi.handle != handle) {
-                    return discard(job, self.id, entry, &handle).await;
-                }
-            }
-            Err(error) if error.refusal == Refusal::Unknown => {
-                job.with(|state| state.journal.expect_late_pvs([entry.volume_name.clone()]));
-                return Err(error.into());
-            }
-            Err(error) => {
-                self.set_progress(Progress::Made { volume, may_have_pv });
-                if is_unused
-                    && standing == Standing::Gone
-                    && kept_because.is_none()
-                    && entry.volume.reclaim_policy == ReclaimPolicy::Delete
-                {
-                    return discard(job, self.id, entry, &handle).await;
-                }
-                return Err(error.into());
-            }
-        }
-        journal::close(job, self.id, Urgency::Soon);
-        match kept_because {
-            Some(why) => {
-                warn!(volume = %entry.volume_name, "recovered a volume with policy Retain: {why}")
-            }
-            None => info!(volume = %entry.volume_name, "provisioned"),
-        }
-        if standing != Standing::Gone {
-            let message = format!("Provisioned volume {}", entry.volume_name);
-            job.context
-                .events
-                .write(EventReason::ProvisioningSucceeded.on_claim(&entry.claim, message));
-        }
-        Ok(())
     }
 }

@@ -9,28 +9,25 @@ use tracing::info;
 
 use crate::cache::Volume;
 use crate::cluster::ObjectKey;
-use crate::config::Part;
 use crate::engine::{Job, Outcome};
 use crate::journal::{self, Entry, EntryId, Urgency};
 use crate::queue::Failure;
 
-pub(super) async fn discard(job: &Job, id: &EntryId, entry: &Entry, handle: &SmolStr) -> Outcome {
-    if entry.discard.is_none() {
-        // A PV that arrived after the deletion would bind the claim to a volume that is gone.
-        journal::no_pv_in_flight(job, &entry.volume_name)?;
+pub(super) async fn discard(
+    job: &Job,
+    id: &EntryId,
+    entry: &Entry,
+    handle: &SmolStr,
+    timeout: Duration,
+) -> Outcome {
+    // A PV that arrived after the deletion would bind the claim to a volume that is gone.
+    if entry.discard.is_none()
+        && let Some(left) = job.with(|state| state.journal.late_pv(&id.volume))
+    {
+        return Err(Failure::new(Reason::AwaitingTakeover, journal::LATE_PV).retry_after(left));
     }
-    if job.with(|state| {
-        state.journal.get(id).is_some_and(|slot| slot.inherited)
-            && !state.may_undo(Part::Provisioner)
-    }) {
-        let failure = Failure::new(
-            Reason::AwaitingTakeover,
-            "the previous leader may still be calling the driver about the volume",
-        );
-        return Err(failure.retry_after(Duration::from_secs(1)));
-    }
-    // Durable first: a successor must finish this deletion, and not write a PV in the middle of it.
-    job.with(|state| state.journal.set_discard(id, Some(handle.clone())));
+    // Durable first: a successor must not write a PV in the middle of this deletion.
+    job.with(|state| state.journal.edit(id, |entry| entry.discard = Some(handle.clone())));
     journal::sync(job, id).await?;
     let secrets = job.secret_or_none("provisioner", entry.secret()).await?;
     let namesake = job.fetch::<Volume>(&ObjectKey::cluster(&entry.volume_name)).await?;
@@ -38,9 +35,11 @@ pub(super) async fn discard(job: &Job, id: &EntryId, entry: &Entry, handle: &Smo
         || job.with(|state| state.cache.indexes.volumes_by_handle.get(handle).next().is_some());
     if !has_pv {
         let request = DeleteVolumeRequest { volume_id: handle.to_string(), secrets };
-        job.call(|driver, timeout| driver.delete_volume(request, timeout)).await?;
+        job.call_with_timeout(timeout, |driver, timeout| driver.delete_volume(request, timeout))
+            .await?;
         info!(volume = %entry.volume_name, "discarded a volume that no claim can use");
     }
+    job.with(|state| state.journal.release_handle(handle, &id.volume));
     journal::close(job, id, Urgency::Now);
     journal::sync(job, id).await
 }

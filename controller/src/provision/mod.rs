@@ -2,12 +2,16 @@
 //!
 //! `plan` decides. A first attempt goes through `request`, which reads what the claim refers to
 //! and opens a journal entry; from there on `create` works from the entry alone, so a replay
-//! after a crash takes the same path as the first call.
+//! after a crash takes the same path as the first call. `fate` decides what becomes of the volume
+//! that the driver returns, and `give_up` when a request is no longer repeated.
 
+mod conclude;
 mod consumer;
 mod contest;
 mod create;
 mod discard;
+mod fate;
+mod give_up;
 mod hand_back;
 mod parameters;
 mod plan;
@@ -15,6 +19,7 @@ mod release;
 mod request;
 mod secrets;
 mod source;
+mod term_start;
 #[cfg(test)]
 mod tests;
 mod volume;
@@ -22,12 +27,15 @@ mod volume;
 use std::sync::Arc;
 
 pub use create::Standing;
+use give_up::Wanted;
+pub use give_up::{DropReport, plan_report};
 pub use hand_back::hand_back;
 pub use parameters::{Parameters, RESERVED_PREFIX, name_parameters};
 pub use plan::plan;
 pub use release::{ReleaseSource, plan_release};
-pub use secrets::{SecretKind, Tokens};
+pub use secrets::{SecretKind, Secrets, Tokens};
 use smol_str::SmolStr;
+pub use term_start::TermStart;
 use tokio::time::Instant;
 
 use crate::cache::{Claim, ClassSpec, Source};
@@ -43,7 +51,7 @@ pub enum Step {
     /// A claim's first request, or a new one after the last failed for certain.
     Create(Draft),
     /// Goes on with an open entry.
-    Resume(EntryId, Arc<Entry>),
+    Resume(EntryId, Arc<Entry>, Wanted),
     /// Ends an entry that an operator has given up on.
     Abandon(EntryId),
     /// The selected node cannot take the volume.
@@ -70,8 +78,7 @@ impl Step {
             Self::Create(draft) => {
                 let attempt = async {
                     let _admitted = crate::capacity::admit(job, &draft.claim).await?;
-                    let (id, secrets) = request::open(job, &draft).await?;
-                    create::first_attempt(job, &id, secrets).await
+                    create::begin(job, &draft).await
                 };
                 reported(
                     job,
@@ -82,13 +89,13 @@ impl Step {
                 )
                 .await
             }
-            Self::Resume(id, entry) => {
+            Self::Resume(id, entry, wanted) => {
                 reported(
                     job,
                     &entry.claim,
                     &entry.volume.storage_class_name,
                     entry.source.as_ref(),
-                    create::resume(job, &id),
+                    create::resume(job, &id, wanted),
                 )
                 .await
             }

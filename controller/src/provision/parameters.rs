@@ -46,6 +46,11 @@ pub fn name_parameters(claim: &ObjectKey, volume: &str) -> [(String, String); 3]
         .map(|(key, value)| (format!("{RESERVED_PREFIX}{key}"), value.to_owned()))
 }
 
+/// Whether a request tells the driver its claim's name, from which it may derive the volume.
+pub(super) fn names_claim(parameters: &BTreeMap<String, String>) -> bool {
+    parameters.contains_key(&format!("{RESERVED_PREFIX}pvc/name"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use chandler_crds::{Phase, Reason};
 use smol_str::SmolStr;
 
-use super::{Draft, Standing, Step, consumer, contest};
+use super::{Draft, Standing, Step, Wanted, consumer, contest};
 use crate::cache::{Binding, Claim, Class, Owner, SourceKind};
 use crate::capability::csi_mode;
 use crate::cluster::ObjectId;
+use crate::config::Part;
 use crate::engine::{Halt, Plan, View, Work};
 use crate::events::EventReason;
-use crate::journal::{self, EntryId, Slot};
+use crate::journal::{self, Entry, EntryId, Slot};
 use crate::queue::{Problem, Topic};
 use crate::topology::Requirement;
 
@@ -25,7 +26,9 @@ pub fn plan(view: &View, id: &ObjectId) -> Plan<Step> {
         None => begin(view, claim.filter(|claim| claim.volume.is_none()).ok_or(Halt::Idle)?)?,
     };
     let class = match &work.step {
-        Step::Resume(_, entry) => Some(entry.volume.storage_class_name.clone()),
+        // Cleanups share one turn, so that a class's old requests cannot take its workers.
+        Step::Resume(_, _, Wanted::Nothing) => None,
+        Step::Resume(_, entry, _) => Some(entry.volume.storage_class_name.clone()),
         _ => claim.and_then(|claim| claim.class.clone()),
     };
     Ok(work.shared(class.as_ref(), Some(&id.key.namespace)))
@@ -35,18 +38,43 @@ fn resume(view: &View, claim: Option<&Arc<Claim>>, id: &EntryId, slot: &Slot) ->
     if journal::is_abandoned(view, id) {
         return Ok(Work::new(Step::Abandon(id.clone()), "abandon"));
     }
-    let step = Step::Resume(id.clone(), slot.entry.clone());
+    let step = |wanted| Step::Resume(id.clone(), slot.entry.clone(), wanted);
     if view.volume(&id.volume).is_some() {
-        return Ok(Work::new(step, "close"));
+        return Ok(Work::new(step(Wanted::Nothing), "close"));
+    }
+    if slot.origin.is_inherited() && slot.entry.discard.is_some() {
+        view.outwait_predecessor(Part::Provisioner, "DeleteVolume")?;
     }
     view.driver_is_up()?;
     Ok(match claim.filter(|claim| Standing::of(Some(claim), &slot.entry) != Standing::Gone) {
-        Some(claim) => Work::new(step, intent(view, claim)),
-        None => Work::new(step, "clean up"),
+        Some(claim) => Work::new(step(wanted(view, claim, &slot.entry)), intent(view, claim)),
+        None => Work::new(step(Wanted::Nothing), "clean up"),
     })
 }
 
+/// What a claim with an open entry would ask for if it had none.
+fn wanted(view: &View, claim: &Arc<Claim>, entry: &Entry) -> Wanted {
+    if claim.selected_node != entry.selected_node {
+        return Wanted::AnotherNode;
+    }
+    match first_step(view, claim).map(|work| work.step) {
+        Ok(Step::Create(draft)) => Wanted::Request(Box::new(draft)),
+        Ok(Step::HandBack { at_once: true, .. }) => Wanted::AnotherNode,
+        Ok(Step::HandBack { .. }) => Wanted::AnotherNodeUnlessItRecovers,
+        _ => Wanted::Unknown,
+    }
+}
+
 fn begin(view: &View, claim: &Arc<Claim>) -> Plan<Step> {
+    let work = first_step(view, claim)?;
+    if matches!(work.step, Step::Create(_)) {
+        view.journal_is_clear_of(&view.settings.volume_name(&claim.meta.id.uid))?;
+        view.driver_is_up()?;
+    }
+    Ok(work)
+}
+
+fn first_step(view: &View, claim: &Arc<Claim>) -> Plan<Step> {
     let class = our_class(view, claim)?;
     let volume_name = view.settings.volume_name(&claim.meta.id.uid);
     no_volume_yet(view, claim, &volume_name)?;
@@ -98,8 +126,6 @@ fn begin(view: &View, claim: &Arc<Claim>) -> Plan<Step> {
             ));
         }
     };
-    view.journal_is_clear_of(&volume_name)?;
-    view.driver_is_up()?;
     Ok(Work::new(Step::Create(draft), intent(view, claim)))
 }
 

@@ -1,5 +1,6 @@
 //! Takes our finalizer off a source that nothing is being copied from any more.
 
+use chandler_crds::Reason;
 use serde_json::Value;
 
 use crate::cache::{
@@ -25,11 +26,23 @@ pub fn plan_release(view: &View, source: &Source) -> Plan<ReleaseSource> {
         }),
         SourceKind::Other { .. } => false,
     };
-    if !is_due
-        || state.cache.indexes.claims_by_source.contains(source)
-        || state.journal.holds(source)
-    {
+    if !is_due {
         return Err(Halt::Idle);
+    }
+    let name = format!("{} {}", source.kind.name(), source.key);
+    if let Some(copy) = state.cache.indexes.claims_by_source.get(source).next() {
+        let is_terminating = source.kind == SourceKind::Claim
+            || view.snapshot(&source.key).is_some_and(|snapshot| snapshot.meta.terminating);
+        if !is_terminating {
+            return Err(Halt::Idle);
+        }
+        let message =
+            format!("{name} is being deleted, and claim {copy} is still to be copied from it");
+        return Err(Halt::blocked(Reason::StillCopying, message));
+    }
+    if let Some(left) = state.journal.holds(source) {
+        let message = format!("{name} is the source of a request whose claim is gone");
+        return Err(Halt::blocked_for(left, Reason::SourceInUse, message));
     }
     Ok(Work::new(ReleaseSource(source.clone()), ()))
 }

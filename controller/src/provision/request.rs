@@ -1,4 +1,4 @@
-//! Completes a draft with live reads, and opens its journal entry.
+//! Completes a draft with live reads, into a journal entry.
 
 use std::collections::BTreeMap;
 
@@ -6,23 +6,32 @@ use chandler_crds::Reason;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use serde::Deserialize;
 use smol_str::ToSmolStr;
+use tokio::sync::RwLockReadGuard;
 
 use super::{Draft, SecretKind, Tokens, name_parameters, source};
 use crate::cache::{AccessMode, Claim};
 use crate::engine::Job;
-use crate::journal::{self, Entry, EntryId, Request, VolumeTemplate};
+use crate::journal::{Entry, Request, VolumeTemplate};
 use crate::queue::Failure;
 use crate::settings::Settings;
 
 type Strings = BTreeMap<String, String>;
 
-/// Returns the open entry, not yet durable, and the values of its secret.
-pub(super) async fn open(job: &Job, draft: &Draft) -> Result<(EntryId, Strings), Failure> {
+/// An entry that is ready to be opened.
+pub(super) struct Prepared<'a> {
+    pub entry: Entry,
+    /// The values of its secret.
+    pub secrets: Strings,
+    /// Keeps its source's finalizer on until the entry is open.
+    pub no_release: Option<RwLockReadGuard<'a, ()>>,
+}
+
+pub(super) async fn prepare<'a>(job: &'a Job, draft: &Draft) -> Result<Prepared<'a>, Failure> {
     let (settings, claim, class) = (job.settings(), &draft.claim, &draft.class);
     let volume_name = settings.volume_name(&claim.meta.id.uid);
     // An earlier attempt, or an earlier leader, may have served a claim whose record is too old to show it.
     let is_read_live = job.attempt > 1
-        || claim.meta.version < job.term.epoch
+        || job.with(|state| state.predates_term(claim))
         || class.parameters.secrets.read_annotations();
     let annotations =
         if is_read_live { live_annotations(job, claim).await? } else { Strings::new() };
@@ -39,7 +48,7 @@ pub(super) async fn open(job: &Job, draft: &Draft) -> Result<(EntryId, Strings),
         Some(name) => crate::attributes::parameters(job, name).await?,
         None => Strings::new(),
     };
-    let (content, _no_release) = match claim.source.as_deref() {
+    let (content, no_release) = match claim.source.as_deref() {
         Some(source) => {
             let no_release = job.context.sources.read().await;
             (Some(source::protect(job, draft, source).await?), Some(no_release))
@@ -72,10 +81,11 @@ pub(super) async fn open(job: &Job, draft: &Draft) -> Result<(EntryId, Strings),
             secret_refs,
         },
         discard: None,
+        given_up: None,
         topology: draft.topology.clone(),
         volume_name,
     };
-    Ok((journal::open(job, entry)?, secrets))
+    Ok(Prepared { entry, secrets, no_release })
 }
 
 /// The `parameters` of the request.

@@ -102,8 +102,17 @@ impl Secrets {
             .any(|piece| matches!(piece, Piece::Annotation(_)))
     }
 
-    pub fn resolve(&self, kind: SecretKind, tokens: &Tokens) -> Result<Option<ObjectKey>, String> {
-        self.0.get(&kind).map(|reference| reference.resolve(tokens)).transpose()
+    /// The provisioner's secret. No fault in any other key of the class keeps it from being found.
+    pub fn for_deletion(
+        parameters: &BTreeMap<String, String>,
+        tokens: &Tokens,
+    ) -> Result<Option<ObjectKey>, String> {
+        let (_, stem, old_stem) = KINDS[SecretKind::Provisioner as usize];
+        let reference = match Reference::parse(parameters, stem, old_stem)? {
+            Some(own) => Some(own),
+            None => Reference::parse(parameters, DEFAULT_STEM, None)?,
+        };
+        reference.map(|reference| reference.resolve(tokens)).transpose()
     }
 
     pub fn resolve_all(&self, tokens: &Tokens) -> Result<BTreeMap<SecretKind, ObjectKey>, String> {

@@ -116,7 +116,6 @@ pub(super) fn check_clone(
     };
     let original_bytes = original.request.unwrap_or(i64::MAX);
     match &volume.csi {
-        _ if original.class.is_none() => invalid("has no storageClassName"),
         _ if draft.bytes < original_bytes => invalid(&format!(
             "asks for {}, which is more than this claim does",
             format_size(original_bytes)

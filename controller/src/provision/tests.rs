@@ -3,14 +3,16 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use tonic::Code;
 
-use super::create::{Verdict, judge, suspicion};
+use super::conclude::suspicion;
+use super::create::{Verdict, judge};
+use super::fate::Suspicion;
 use super::source::{GrantSpec, check_clone, check_restore};
 use super::*;
 use crate::cache::{Class, CsiNode, Node, Snapshot, SnapshotContent, SourceKind, Volume};
 use crate::cluster::ObjectKey;
 use crate::config::Config;
 use crate::driver::DriverError;
-use crate::journal::Progress;
+use crate::journal::{Origin, Progress};
 use crate::names::{CLONE_FINALIZER, SELECTED_NODE, SNAPSHOT_FINALIZER};
 use crate::queue::Key;
 use crate::testing::*;
@@ -216,11 +218,16 @@ fn only_a_certain_refusal_ends_an_entry() {
 
 #[test]
 fn a_volume_that_something_else_may_have_served_is_suspect() {
-    let at = |minutes| Timestamp::UNIX_EPOCH + SignedDuration::from_mins(minutes);
-    assert_eq!(suspicion(at(10), at(70), None), None);
-    assert_eq!(suspicion(at(10), at(20), Some(at(9))), None);
-    assert!(suspicion(at(10), at(20), Some(at(11))).unwrap().contains("Go sidecar"));
-    assert!(suspicion(at(10), at(71), None).unwrap().contains("hour"));
+    let ago = |minutes| crate::clock::now() - SignedDuration::from_mins(minutes);
+    let (own, earlier) =
+        (Origin::ThisTerm { claim_created: Timestamp::UNIX_EPOCH }, Origin::EarlierTerm);
+    assert_eq!(suspicion(earlier, ago(59), None, false), None);
+    assert_eq!(suspicion(earlier, ago(10), Some(ago(11)), false), None);
+    assert_eq!(suspicion(own, ago(1), None, true), None);
+    assert_eq!(suspicion(earlier, ago(10), Some(ago(9)), false), Some(Suspicion::GoSidecar));
+    assert_eq!(suspicion(own, ago(61), None, false), Some(Suspicion::Age));
+    assert_eq!(suspicion(Origin::Unknown, ago(1), None, false), Some(Suspicion::UnknownOrigin));
+    assert_eq!(suspicion(earlier, ago(1), None, true), Some(Suspicion::Namesake));
 }
 
 fn draft_from(fixture: &mut Fixture, source: Value) -> (Draft, Source) {
@@ -243,7 +250,7 @@ fn a_clone_needs_a_bound_source_of_this_driver_that_it_can_hold() {
         (json!({}), json!({}), "vol-1"),
         (terminating(json!({})), json!({}), "is being deleted"),
         (json!({ "status": { "phase": "Pending" } }), json!({}), "is not bound"),
-        (json!({ "spec": { "storageClassName": null } }), json!({}), "no storageClassName"),
+        (json!({ "spec": { "storageClassName": "" } }), json!({}), "vol-1"),
         (
             json!({ "spec": { "resources": { "requests": { "storage": "2Gi" } } } }),
             json!({}),
@@ -363,8 +370,12 @@ fn a_source_is_released_when_no_unbound_claim_copies_it() {
     fixture
         .put::<Claim>(claim(from("PersistentVolumeClaim", None)))
         .put::<Claim>(terminating(original));
-    assert!(fixture.standing(&release(SourceKind::Claim)).is_none());
-    assert!(
-        fixture.delete::<Claim>(claim(json!({}))).standing(&release(SourceKind::Claim)).is_some()
+    assert_eq!(
+        fixture.standing(&release(SourceKind::Claim)),
+        Some((Phase::Blocked, Reason::StillCopying))
+    );
+    assert_eq!(
+        fixture.delete::<Claim>(claim(json!({}))).standing(&release(SourceKind::Claim)),
+        Some((Phase::Queued, Reason::AwaitingWorker))
     );
 }

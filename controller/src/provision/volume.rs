@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use chandler_crds::quantity;
+use chandler_crds::{Reason, quantity};
+use prost::Message;
 use serde_json::{Value, json};
 
 use super::SecretKind;
 use crate::cache::{ReclaimPolicy, VolumeMode};
-use crate::cluster::Resource;
+use crate::cluster::{ApiError, Refusal, Resource};
 use crate::journal::Entry;
 use crate::names;
+use crate::queue::Failure;
 use crate::settings::Settings;
 
 const SECRET_FIELDS: [(SecretKind, &str); 5] = [
@@ -20,21 +22,61 @@ const SECRET_FIELDS: [(SecretKind, &str); 5] = [
     (SecretKind::NodeExpand, "nodeExpandSecretRef"),
 ];
 
-/// What makes a volume unfit for its request, naming the reply's field. A size of 0 means unknown.
-pub(super) fn fault(entry: &Entry, volume: &chandler_csi::Volume) -> Option<String> {
-    let (size, required) = (volume.capacity_bytes, entry.request.required_bytes);
-    if size != 0 && size < required {
-        Some(format!(
-            "the reply to CreateVolume has capacity_bytes {size}, and {required} were required"
-        ))
-    } else if entry.request.content.is_some() && volume.content_source.is_none() {
-        Some(
-            "the reply to CreateVolume has no content_source, so the volume may be empty"
-                .to_owned(),
-        )
-    } else {
-        None
+/// etcd stores no larger object.
+const MAX_REPLY_BYTES: usize = 3 << 19;
+
+/// What makes a volume unfit for its request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Fault {
+    TooSmall,
+    NotCopied,
+    /// The reply does not fit in a PV.
+    TooLarge,
+}
+
+impl Fault {
+    /// A size of 0 means unknown.
+    pub fn of(entry: &Entry, volume: &chandler_csi::Volume) -> Option<Self> {
+        if volume.capacity_bytes != 0 && volume.capacity_bytes < entry.request.required_bytes {
+            Some(Self::TooSmall)
+        } else if entry.request.content.is_some() && volume.content_source.is_none() {
+            Some(Self::NotCopied)
+        } else if volume.encoded_len() > MAX_REPLY_BYTES {
+            Some(Self::TooLarge)
+        } else {
+            None
+        }
     }
+
+    /// Names the reply's field.
+    pub fn describe(self, entry: &Entry, volume: &chandler_csi::Volume) -> String {
+        let (size, required) = (volume.capacity_bytes, entry.request.required_bytes);
+        match self {
+            Self::TooSmall => format!(
+                "the reply to CreateVolume has capacity_bytes {size}, and {required} were required"
+            ),
+            Self::NotCopied => {
+                "the reply to CreateVolume has no content_source, so the volume may be empty"
+                    .to_owned()
+            }
+            Self::TooLarge => format!(
+                "the reply to CreateVolume takes {} bytes with its volume_context, which no PersistentVolume can hold",
+                volume.encoded_len()
+            ),
+        }
+    }
+}
+
+/// Why a PV could not be written. No right mends a field that came from the driver.
+pub(super) fn refusal(error: ApiError) -> Failure {
+    const FROM_REPLY: [&str; 4] =
+        ["spec.nodeAffinity", "spec.csi.volumeHandle", "spec.csi.volumeAttributes", "too large"];
+    let text = error.to_string();
+    if error.refusal != Refusal::Forbidden && FROM_REPLY.iter().any(|field| text.contains(field)) {
+        let message = format!("the reply to CreateVolume makes no valid PersistentVolume: {text}");
+        return Failure::new(Reason::BadDriverReply, message);
+    }
+    error.into()
 }
 
 /// The PV to create. With `kept_because`, its policy is Retain whatever the class says.

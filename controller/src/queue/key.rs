@@ -7,6 +7,7 @@ use smol_str::SmolStr;
 use crate::cache::Source;
 use crate::cluster::{ObjectId, ObjectKey};
 use crate::config::Part;
+use crate::journal::EntryId;
 
 /// One operation on one object. No key runs twice at once.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,6 +20,8 @@ pub enum Key {
     ReleaseSource(Box<Source>),
     /// Reports a journal object that cannot be read.
     Journal(SmolStr),
+    /// Reports a request that was given up, for a while.
+    PossibleLeak(EntryId),
     /// Attaches or detaches.
     Attachment(SmolStr),
     /// Takes the attacher's finalizer off a PV.
@@ -65,7 +68,7 @@ pub enum Topic {
     Journal(SmolStr),
     /// Whether the driver is connected.
     Driver,
-    /// Whether the predecessor's calls have had time to end.
+    /// Whether the cache has the predecessor's writes.
     Takeover,
 }
 
@@ -73,7 +76,7 @@ impl Key {
     pub fn lane(&self) -> Lane {
         match self {
             Self::Provision(_) => Lane::Provision,
-            Self::Reclaim(_) | Self::Journal(_) => Lane::Delete,
+            Self::Reclaim(_) | Self::Journal(_) | Self::PossibleLeak(_) => Lane::Delete,
             Self::ReleaseSource(_) => Lane::Sources,
             Self::Attachment(_) => Lane::Attach,
             Self::ReleaseVolume(_) => Lane::AttachFinalizers,
@@ -99,6 +102,7 @@ impl fmt::Display for Key {
                 write!(f, "{}/{}", source.kind.name().to_lowercase(), source.key)
             }
             Self::Journal(name) => write!(f, "provisionjournal/{name}"),
+            Self::PossibleLeak(id) => write!(f, "provisionjournal/{}/{}", id.page, id.volume),
             Self::Attachment(name) => write!(f, "volumeattachment/{name}"),
         }
     }

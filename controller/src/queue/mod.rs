@@ -41,7 +41,7 @@ impl Now {
         Self { instant: Instant::now(), time: crate::clock::now() }
     }
 
-    fn plus(self, gap: Duration) -> Self {
+    pub fn plus(self, gap: Duration) -> Self {
         // A flag may name any duration, and a clock can overflow.
         let gap = gap.min(Duration::from_hours(24 * 365));
         Self {
@@ -56,9 +56,16 @@ impl Now {
 pub enum Verdict {
     /// Nothing is left to do.
     Idle,
-    /// Nothing can be done until a topic changes.
-    Wait(Phase, Problem),
+    Wait(Wait),
     Ready(Readiness),
+}
+
+/// Nothing can be done until a topic changes, or until the wait ends by itself.
+#[derive(Debug)]
+pub struct Wait {
+    pub phase: Phase,
+    pub problem: Problem,
+    pub until: Option<Now>,
 }
 
 /// How a runnable operation is to be scheduled.
@@ -88,12 +95,15 @@ pub struct Item {
     stale: u32,
     /// Those that succeeded and yet left the same thing to do.
     fruitless: u32,
+    /// The end of the back-off from a call that lost its connection. That call may be what broke
+    /// it, so the driver's return must not cut this short.
+    not_before: Option<Now>,
     topics: Vec<Topic>,
 }
 
 #[derive(Debug)]
 pub enum Stage {
-    Waiting(Phase, Problem),
+    Waiting(Wait),
     Queued(Ticket),
     /// It holds a worker.
     Running {
@@ -162,11 +172,15 @@ impl Queue {
         let mut item = known.unwrap_or_else(|| Item::new(now));
         match verdict {
             Verdict::Idle => return self.discard(key, item),
-            Verdict::Wait(phase, problem) => {
-                let since = matches!(item.stage, Stage::Waiting(was, _) if was == phase)
-                    .then_some(item.since);
-                self.enter(key, &mut item, Stage::Waiting(phase, problem), since.unwrap_or(now));
-                item.start_afresh();
+            Verdict::Wait(wait) => {
+                let since = match &item.stage {
+                    Stage::Waiting(before) if before.phase == wait.phase => item.since,
+                    _ => now,
+                };
+                if wait.problem.reason != Reason::DriverUnavailable || item.not_before.is_none() {
+                    item.start_afresh();
+                }
+                self.enter(key, &mut item, Stage::Waiting(wait), since);
             }
             Verdict::Ready(readiness) => self.make_ready(key, &mut item, readiness, now),
         }
@@ -189,6 +203,9 @@ impl Queue {
             item.start_afresh();
         }
         item.readiness = readiness;
+        if let Some(due) = item.not_before.filter(|due| now.instant < due.instant) {
+            return self.enter(key, item, Stage::Timer { due, failed: true }, now);
+        }
         let pause = match item.readiness.delay {
             Some(delay) if is_new => Some(
                 delay.gap(item.attempts + 1).saturating_sub(delay.start.mul_f64(fastrand::f64())),
@@ -253,6 +270,8 @@ impl Queue {
                     } else {
                         queue.retry(key).gap(item.failures)
                     };
+                    let lost_connection = failure.code() == Some(tonic::Code::Unavailable);
+                    item.not_before = lost_connection.then(|| now.plus(gap));
                     item.last_failure = Some((failure, now.time));
                     Stage::Timer { due: now.plus(gap), failed: true }
                 }
@@ -265,10 +284,13 @@ impl Queue {
         self.timers.first().map(|(due, _)| *due)
     }
 
-    /// Queues one operation whose time has come.
+    /// Takes one operation whose time has come, and queues it unless it was waiting. Either way it
+    /// must then be planned and submitted again.
     pub fn expire(&mut self, now: Now) -> Option<Key> {
         let (_, key) = self.timers.first().filter(|(due, _)| *due <= now.instant)?.clone();
-        self.edit(&key, |queue, item| queue.enqueue(&key, item, now));
+        if !matches!(self.get(&key)?.stage, Stage::Waiting(_)) {
+            self.edit(&key, |queue, item| queue.enqueue(&key, item, now));
+        }
         Some(key)
     }
 
@@ -308,10 +330,12 @@ impl Queue {
         match &item.stage {
             Stage::Queued(ticket) => lane.cancel(&item.readiness.share, ticket),
             Stage::Running { .. } => lane.release(&item.readiness.share),
-            Stage::Timer { due, .. } => drop(self.timers.remove(&(due.instant, key.clone()))),
-            Stage::Waiting(..) | Stage::Settling | Stage::Unplanned => {}
+            Stage::Timer { .. } | Stage::Waiting(_) | Stage::Settling | Stage::Unplanned => {}
         }
-        if let Stage::Timer { due, .. } = &stage {
+        if let Some(due) = item.stage.due() {
+            self.timers.remove(&(due.instant, key.clone()));
+        }
+        if let Some(due) = stage.due() {
             self.timers.insert((due.instant, key.clone()));
         }
         (item.stage, item.since) = (stage, since);
@@ -329,6 +353,17 @@ impl Queue {
     }
 }
 
+impl Stage {
+    /// When it ends by the clock.
+    pub fn due(&self) -> Option<Now> {
+        match self {
+            Self::Timer { due, .. } => Some(*due),
+            Self::Waiting(wait) => wait.until,
+            Self::Queued(_) | Self::Running { .. } | Self::Settling | Self::Unplanned => None,
+        }
+    }
+}
+
 impl Item {
     fn new(now: Now) -> Self {
         Self {
@@ -341,18 +376,20 @@ impl Item {
             failures: 0,
             stale: 0,
             fruitless: 0,
+            not_before: None,
             topics: Vec::new(),
         }
     }
 
     fn start_afresh(&mut self) {
         (self.failures, self.stale, self.fruitless) = (0, 0, 0);
+        self.not_before = None;
     }
 
     /// The phase that the API shows; a Provision calls `InProgress` by another name.
     pub fn phase(&self) -> Phase {
         match (&self.stage, self.current_failure()) {
-            (Stage::Waiting(phase, _), _) => *phase,
+            (Stage::Waiting(wait), _) => wait.phase,
             (Stage::Running { .. } | Stage::Settling, _) => Phase::InProgress,
             (_, Some(failure)) if failure.awaits_object() => Phase::Blocked,
             (_, Some(_)) => Phase::Backoff,
@@ -363,7 +400,7 @@ impl Item {
     /// Why it is in that phase, with the particulars if there are any.
     pub fn reason(&self) -> (Reason, Option<&str>) {
         match (&self.stage, self.current_failure()) {
-            (Stage::Waiting(_, problem), _) | (_, Some(Failure { problem, .. })) => {
+            (Stage::Waiting(Wait { problem, .. }), _) | (_, Some(Failure { problem, .. })) => {
                 (problem.reason, Some(&problem.message))
             }
             (Stage::Queued(_), _) => (Reason::AwaitingWorker, None),
@@ -376,7 +413,7 @@ impl Item {
     }
 
     /// The failure that it is backing off from.
-    fn current_failure(&self) -> Option<&Failure> {
+    pub fn current_failure(&self) -> Option<&Failure> {
         let (failure, _) = self.last_failure.as_ref()?;
         matches!(self.stage, Stage::Timer { failed: true, .. }).then_some(failure)
     }

@@ -100,7 +100,13 @@ fn namespaces_take_turns_and_positions_follow() {
 #[test]
 fn only_the_last_plans_topics_wake_a_key() {
     let (mut queue, now) = (queue(1), Now::read());
-    let wait = || Verdict::Wait(Phase::Blocked, Problem::new(Reason::VolumeMissing, ""));
+    let wait = || {
+        Verdict::Wait(Wait {
+            phase: Phase::Blocked,
+            problem: Problem::new(Reason::VolumeMissing, ""),
+            until: None,
+        })
+    };
     queue.submit(&key("a"), wait(), vec![Topic::Driver], now);
     queue.submit(&key("a"), wait(), vec![Topic::Topology], now);
     assert_eq!(
@@ -150,4 +156,21 @@ proptest! {
         }
         prop_assert!(wanted.is_empty() && queue.iter().next().is_none() && queue.next_timer().is_none());
     }
+}
+
+#[test]
+fn the_drivers_return_does_not_end_the_back_off_of_the_call_that_lost_it() {
+    let (mut queue, now) = (Queue::new(&Config::default()), Now::read());
+    let ready = || Verdict::Ready(Readiness::default());
+    let lost =
+        crate::driver::DriverError { code: tonic::Code::Unavailable, message: String::new() };
+    queue.submit(&key("a"), ready(), Vec::new(), now);
+    queue.start(key("a").lane(), now).unwrap();
+    queue.finish(&key("a"), Err(lost.into()), now);
+    let due = queue.next_timer();
+    let problem = Problem::new(Reason::DriverUnavailable, "");
+    let wait = Wait { phase: Phase::Blocked, problem, until: None };
+    queue.submit(&key("a"), Verdict::Wait(wait), Vec::new(), now);
+    queue.submit(&key("a"), ready(), Vec::new(), now);
+    assert_eq!((queue.next_timer(), queue.get(&key("a")).unwrap().phase()), (due, Phase::Backoff));
 }

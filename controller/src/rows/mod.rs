@@ -137,11 +137,7 @@ fn status(item: &Item) -> OperationStatus {
         since: Time(item.since.time),
         attempts: item.attempts,
         last_error: item.last_failure.as_ref().map(|(failure, time)| last_error(failure, *time)),
-        next_retry_time: if let Stage::Timer { due, .. } = item.stage {
-            Some(Time(due.time))
-        } else {
-            None
-        },
+        next_retry_time: item.stage.due().map(|due| Time(due.time)),
         position: if let Stage::Queued(ticket) = &item.stage {
             ticket.position()
         } else {

@@ -1,12 +1,13 @@
 //! The VolumeOperation of a queued key.
 
 use chandler_crds::{
-    ClaimReference, OperationType, Reason, VolumeOperation, VolumeOperationSpec, text,
+    ClaimReference, OperationType, Phase, Reason, VolumeOperation, VolumeOperationSpec, text,
 };
 use smol_str::SmolStr;
 
 use super::cluster_metadata;
 use super::provision::MAX_NAME;
+use crate::cache::SourceKind;
 use crate::cluster::ObjectKey;
 use crate::engine::State;
 use crate::provision::Standing;
@@ -20,7 +21,8 @@ pub(super) struct Subject<'a> {
     node: Option<&'a SmolStr>,
 }
 
-/// `None` for a key that has no row: a claim that still waits, or the upkeep of a finalizer.
+/// `None` for a key that has no row: a claim that still waits, or the upkeep of a finalizer that
+/// holds up nothing.
 pub(super) fn subject<'a>(state: &'a State, key: &'a Key) -> Option<Subject<'a>> {
     let cache = &state.cache;
     let on_volume = |operation_type, volume: Option<&'a SmolStr>| {
@@ -47,10 +49,27 @@ pub(super) fn subject<'a>(state: &'a State, key: &'a Key) -> Option<Subject<'a>>
             Reason::RetainedVolume | Reason::InTreeVolume => {
                 Some(on_volume(OperationType::Cleanup, Some(name)))
             }
-            Reason::InvalidVolume => Some(on_volume(OperationType::Delete, Some(name))),
+            _ if cache.volumes.named(name)?.meta.terminating => {
+                Some(on_volume(OperationType::Delete, Some(name)))
+            }
             _ => None,
         },
         Key::Journal(_) => Some(on_volume(OperationType::Cleanup, None)),
+        Key::PossibleLeak(id) => {
+            let entry = &state.journal.get(id)?.entry;
+            Some(Subject {
+                claim: Some(&entry.claim.key),
+                node: entry.selected_node.as_ref(),
+                ..on_volume(OperationType::Cleanup, Some(&entry.volume_name))
+            })
+        }
+        Key::ReleaseSource(source) => {
+            if state.queue.get(key)?.phase() == Phase::Queued || state.queue.is_busy(key) {
+                return None;
+            }
+            let claim = (source.kind == SourceKind::Claim).then_some(&source.key);
+            Some(Subject { claim, ..on_volume(OperationType::Cleanup, None) })
+        }
         Key::Attachment(name) => {
             let attachment = cache.attachments.named(name)?;
             let operation_type = if attachment.meta.terminating {
@@ -65,7 +84,7 @@ pub(super) fn subject<'a>(state: &'a State, key: &'a Key) -> Option<Subject<'a>>
         }
         Key::Expand(claim) => on_claim(OperationType::Expand, claim),
         Key::Modify(claim) => on_claim(OperationType::Modify, claim),
-        Key::ReleaseSource(_) | Key::ReleaseVolume(_) => None,
+        Key::ReleaseVolume(_) => None,
     }
 }
 

@@ -4,17 +4,19 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use chandler_crds::{OperationType, Phase, WorkQueue, WorkQueueSpec, WorkQueueStatus};
+use chandler_crds::{OperationType, Phase, Reason, WorkQueue, WorkQueueSpec, WorkQueueStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::{cluster_metadata, operation};
 use crate::config::Part;
 use crate::engine::{Context, State};
 use crate::metrics::{JournalMetrics, QueueMetrics, upstream_name};
-use crate::queue::{self, Lane, Now};
+use crate::queue::{self, Key, Lane, Now};
 
 /// Counting reads every unfinished operation, so it is done no more often than this.
 const INTERVAL: Duration = Duration::from_millis(250);
+/// How often the ages of blocked operations are brought up to date while nothing happens.
+const IDLE_INTERVAL: Duration = Duration::from_secs(5);
 const PHASES: [Phase; 6] = [
     Phase::WaitingForConsumer,
     Phase::Blocked,
@@ -24,8 +26,20 @@ const PHASES: [Phase; 6] = [
     Phase::Provisioned,
 ];
 
+/// The reasons for which Chandler waits and the Go sidecars would not.
+const OWN_GUARDS: [Reason; 6] = [
+    Reason::AwaitingTakeover,
+    Reason::AwaitingJournal,
+    Reason::AwaitingDetach,
+    Reason::SourceInUse,
+    Reason::InTreeVolume,
+    Reason::UnreadableJournal,
+];
+
 #[derive(Default)]
 struct Counts {
+    /// The longest wait for each of [`OWN_GUARDS`].
+    guarded: BTreeMap<Reason, Duration>,
     phases: BTreeMap<Phase, u32>,
     oldest_queued: Option<Now>,
     running_total: Duration,
@@ -56,7 +70,7 @@ pub async fn run_summary(context: &Context) -> Infallible {
         });
         tokio::time::sleep(INTERVAL).await;
         if !is_ageing {
-            context.signals.summary.notified().await;
+            let _ = tokio::time::timeout(IDLE_INTERVAL, context.signals.summary.notified()).await;
         }
     }
 }
@@ -71,6 +85,11 @@ fn count(state: &State) -> BTreeMap<Lane, Counts> {
     for (key, item) in state.queue.iter() {
         let (counts, phase) = (all.entry(key.lane()).or_default(), item.phase());
         *counts.phases.entry(phase).or_default() += 1;
+        let (reason, _) = item.reason();
+        if OWN_GUARDS.contains(&reason) {
+            let longest = counts.guarded.entry(reason).or_default();
+            *longest = item.since.instant.elapsed().max(*longest);
+        }
         if phase == Phase::InProgress {
             let age = item.since.instant.elapsed();
             counts.running_total += age;
@@ -118,6 +137,13 @@ fn set_queue_gauges(state: &State, metrics: &QueueMetrics, all: &BTreeMap<Lane, 
                 .get_or_create(&vec![queue.clone(), ("phase", phase.as_str().to_owned())])
                 .set(counts.of(phase).into());
         }
+        for reason in OWN_GUARDS {
+            let labels = vec![queue.clone(), ("reason", reason.to_string())];
+            match counts.guarded.get(&reason) {
+                Some(age) => drop(metrics.blocked.get_or_create(&labels).set(age.as_secs_f64())),
+                None => drop(metrics.blocked.remove(&labels)),
+            }
+        }
         let oldest = counts.oldest_queued.map(|since| since.instant.elapsed()).unwrap_or_default();
         metrics.oldest_queued.get_or_create(&vec![queue]).set(oldest.as_secs_f64());
         upstream.entry(upstream_name(&state.settings, lane)).or_default().push(counts);
@@ -137,11 +163,17 @@ fn set_queue_gauges(state: &State, metrics: &QueueMetrics, all: &BTreeMap<Lane, 
 }
 
 fn set_journal_gauges(state: &State, metrics: &JournalMetrics) {
-    let subjects = state.queue.iter().filter_map(|(key, _)| operation::subject(state, key));
-    metrics
-        .cleanups
-        .set(subjects.filter(|subject| subject.operation_type == OperationType::Cleanup).count()
-            as i64);
+    let (mut cleanups, mut possible_leaks) = (0, 0);
+    for (key, _) in state.queue.iter() {
+        let operation_type = operation::subject(state, key).map(|subject| subject.operation_type);
+        if matches!(key, Key::PossibleLeak(_)) {
+            possible_leaks += 1;
+        } else if operation_type == Some(OperationType::Cleanup) {
+            cleanups += 1;
+        }
+    }
+    metrics.cleanups.set(cleanups);
+    metrics.possible_leaks.set(possible_leaks);
     metrics.entries.set(state.journal.open_entries().count() as i64);
     metrics.unreadable.set(state.journal.unreadable.len() as i64);
     // A standby has no sample, so that an alert on 0 means the leader.

@@ -208,3 +208,16 @@ fn a_waiting_claim_follows_the_ledger() {
     fixture.put::<Class>(late_class("fast", json!({ "allowedTopologies": elsewhere })));
     assert_eq!(fixture.waits("x").0, Reason::NoSegment);
 }
+
+#[test]
+fn a_hold_that_has_run_out_is_not_renewed_on_the_same_node() {
+    let (mut fixture, now) = (Fixture::with_pair([10, 10, 10]), Instant::now());
+    fixture.claim("y", "fast", 4, Some("a"));
+    assert_eq!(fixture.select("x", "a", now), "admit x y");
+    let later = now + Duration::from_mins(10);
+    fixture.upkeep(later);
+    assert_eq!(fixture.select("x", "a", later), "proceed");
+    assert_eq!(fixture.published("a").0, 10 * GIB);
+    fixture.claim("y", "fast", 4, None);
+    assert_eq!(fixture.select("x", "b", later), "admit x y");
+}

@@ -1,0 +1,1 @@
+//! Histories with lasting faults and restores, in which Chandler must do no worse than Go.
