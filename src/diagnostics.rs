@@ -1,6 +1,8 @@
 //! Metrics and health over plain HTTP, as on the sidecars' `--http-endpoint`.
 
+use std::net::TcpListener;
 use std::sync::Arc;
+use std::{io, thread};
 
 use axum::Router;
 use axum::http::header::CONTENT_TYPE;
@@ -14,7 +16,24 @@ use prometheus_client::registry::Registry;
 /// Named checks, each with the reason for which it fails.
 pub type Checks = Vec<(&'static str, Result<(), String>)>;
 
-/// The routes. They run on the controller's runtime, so any answer shows that it still turns.
+/// Serves `router` and runs the watchdog, until the process ends. They get a thread of their own,
+/// so that they can report a controller whose thread is stuck.
+pub(crate) fn spawn(
+    listeners: Vec<TcpListener>,
+    router: &Router,
+    handle: Handle,
+) -> io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    for listener in listeners {
+        let _in_runtime = runtime.enter();
+        let listener = tokio::net::TcpListener::from_std(listener)?;
+        runtime.spawn(axum::serve(listener, router.clone()).into_future());
+    }
+    let health = thread::Builder::new().name("health".to_owned());
+    health.spawn(move || runtime.block_on(handle.run_watchdog())).map(drop)
+}
+
+/// The routes. None of them waits for the controller.
 pub fn router(metrics_path: String, registry: Arc<Registry>, handle: Handle) -> Router {
     let probe = |checks: fn(&Handle) -> Checks| {
         let handle = handle.clone();
@@ -36,7 +55,7 @@ pub fn router(metrics_path: String, registry: Arc<Registry>, handle: Handle) -> 
 
 /// The checks whose failure a restart would cure.
 pub fn liveness(handle: &Handle) -> Checks {
-    vec![("leader-election", handle.leader_election_health())]
+    handle.liveness()
 }
 
 /// The registry in the classic text format, in which the sidecars' names are exact.

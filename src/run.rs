@@ -1,8 +1,10 @@
 //! Joins the controller, the API server and the HTTP endpoint, and runs them until a signal.
 //!
 //! The controller has the main thread. The API server has a runtime of its own, so that no
-//! reader can slow provisioning and no burst of claims can delay discovery.
+//! reader can slow provisioning and no burst of claims can delay discovery. The HTTP endpoint has a
+//! thread too, so that its probes answer while the controller is stuck.
 
+use std::net::TcpListener;
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -46,6 +48,7 @@ pub fn run(mut settings: Settings, env: &Environment) -> Result<()> {
 }
 
 async fn serve(settings: Settings, cluster: kube::Config, runtime: Option<&Runtime>) -> Result<()> {
+    let timings = settings.timings;
     let Settings { controller: config, api, http_endpoints, metrics_path, notes, .. } = settings;
     let shutdown = watch_signals()?;
     let parts = config.parts.iter().map(|part| part.as_str()).collect::<Vec<_>>().join(",");
@@ -56,10 +59,14 @@ async fn serve(settings: Settings, cluster: kube::Config, runtime: Option<&Runti
     let unregister = api.clone().filter(|api| api.unregister_with_namespace);
     let mut api = api.map(|api| api_builder(api, &namespace, &mut registry));
     let sinks = api.as_mut().map(sinks);
-    let controller = Controller::new(config, cluster::client(&cluster)?, sinks, &mut registry);
+    let controller = Controller::new(config, cluster::client(&cluster)?, sinks, &mut registry)
+        .with_event_refresh(timings.event_refresh)
+        .with_resize_timeout(timings.resize_timeout)
+        .with_modify_timeout(timings.modify_timeout);
     let (handle, registry) = (controller.handle(), Arc::new(registry));
     let server = api.map(|api| bind_api(api, &handle, &registry)).transpose()?;
-    serve_http(&http_endpoints, &diagnostics::router(metrics_path, registry, handle))?;
+    let router = diagnostics::router(metrics_path, registry, handle.clone());
+    diagnostics::spawn(bind_http(&http_endpoints)?, &router, handle)?;
 
     let version = env!("CARGO_PKG_VERSION");
     info!(version, parts, namespace, server = %cluster.cluster_url, "starting");
@@ -130,14 +137,13 @@ fn watch_signals() -> io::Result<CancellationToken> {
     Ok(shutdown)
 }
 
-fn serve_http(endpoints: &[Endpoint], router: &Router) -> Result<()> {
+fn bind_http(endpoints: &[Endpoint]) -> Result<Vec<TcpListener>> {
     let listeners = endpoints.iter().map(|endpoint| listen::bind(endpoint, "--http-endpoint"));
-    for listener in listeners.collect::<Result<Vec<_>>>()? {
+    let listeners = listeners.collect::<Result<Vec<_>>>()?;
+    for listener in &listeners {
         info!(address = %listener.local_addr()?, "serving metrics and health");
-        let listener = tokio::net::TcpListener::from_std(listener)?;
-        tokio::spawn(axum::serve(listener, router.clone()).into_future());
     }
-    Ok(())
+    Ok(listeners)
 }
 
 fn api_builder(api: ApiSettings, namespace: &str, registry: &mut Registry) -> Builder {

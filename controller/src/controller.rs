@@ -10,7 +10,6 @@ use futures::future::join_all;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use prometheus_client::registry::Registry;
-use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tracing::error;
 
@@ -20,6 +19,7 @@ use crate::driver::{ConnectError, DriverError, DriverMetrics, Transport};
 use crate::election::{Election, ElectionError};
 use crate::engine::{self, Context, State};
 use crate::events::{EventWriter, Events};
+use crate::health::{self, EngineStatus, Health};
 use crate::metrics::Metrics;
 use crate::queue::Topic;
 use crate::settings::DEFAULT_EVENT_REFRESH;
@@ -58,6 +58,8 @@ pub struct Controller {
     driver_metrics: DriverMetrics,
     handle: Handle,
     event_refresh: Duration,
+    resize_timeout: Duration,
+    modify_timeout: Duration,
 }
 
 impl Controller {
@@ -76,9 +78,12 @@ impl Controller {
             handle: Handle {
                 election: Election::register(registry),
                 context: Arc::default(),
+                health: Arc::default(),
                 stopping: CancellationToken::new(),
             },
             event_refresh: DEFAULT_EVENT_REFRESH,
+            resize_timeout: config.resizer.common.timeout,
+            modify_timeout: config.resizer.common.timeout,
             config,
             client,
             sinks,
@@ -97,24 +102,39 @@ impl Controller {
         Self { event_refresh, ..self }
     }
 
+    /// Sets the deadline of ControllerExpandVolume, in place of the resizer's timeout.
+    #[must_use]
+    pub fn with_resize_timeout(self, resize_timeout: Duration) -> Self {
+        Self { resize_timeout, ..self }
+    }
+
+    /// Sets the deadline of ControllerModifyVolume, in place of the resizer's timeout.
+    #[must_use]
+    pub fn with_modify_timeout(self, modify_timeout: Duration) -> Self {
+        Self { modify_timeout, ..self }
+    }
+
     /// A handle for health checks and for the API.
     pub fn handle(&self) -> Handle {
         self.handle.clone()
     }
 
-    /// Runs until `shutdown`, then drains and releases the Leases. It spawns no task, so a panic
-    /// outside an operation ends it, and dropping it stops everything.
+    /// Runs until `shutdown`, then drains and releases the Leases. Its work is not spawned, so a
+    /// panic outside an operation ends it, and dropping it stops everything.
     pub async fn run(self, shutdown: CancellationToken) -> Result<(), Error> {
         let Self { config, transport, client, sinks, metrics, driver_metrics, handle, .. } = self;
         let api = Api::new(client.clone());
-        let Some(found) = shutdown
-            .run_until_cancelled(startup::discover(config, transport, driver_metrics, &api))
-            .await
-        else {
-            return Ok(());
+        let (mut settings, driver) = tokio::select! {
+            biased;
+            () = shutdown.cancelled() => return Ok(()),
+            found = startup::discover(config, transport, driver_metrics, &api) => found?,
+            never = handle.health.answer_heartbeats() => match never {},
         };
-        let (mut settings, driver) = found?;
         settings.event_refresh = self.event_refresh;
+        settings.resize_timeout = self.resize_timeout;
+        settings.modify_timeout = self.modify_timeout;
+        let client = health::observed(client, &handle.health, &settings);
+        let api = Api::new(client.clone());
         let context = Arc::new(Context::new(
             State::new(Arc::new(settings), sinks, Events::default(), metrics),
             driver,
@@ -135,7 +155,6 @@ async fn serve(
     shutdown: &CancellationToken,
 ) -> Result<(), Error> {
     let (settings, stopping) = (&context.settings, &handle.stopping);
-    let (eligible, is_eligible) = watch::channel(false);
     let release = CancellationToken::new();
     let mut failure = None;
 
@@ -147,7 +166,8 @@ async fn serve(
         rows::run_rows(context).boxed(),
         rows::run_summary(context).boxed(),
         events.run().boxed(),
-        judge_eligibility(context, eligible).boxed(),
+        publish_status(context, &handle.health).boxed(),
+        handle.health.answer_heartbeats().boxed(),
     ]);
     let parts = async {
         join_all(
@@ -178,7 +198,7 @@ async fn serve(
         &settings.config,
         &settings.driver,
         &settings.parts,
-        is_eligible,
+        handle.health.eligible(),
         release.clone(),
     );
     tokio::select! {
@@ -190,8 +210,8 @@ async fn serve(
     failure.map_or(Ok(()), |error| Err(error.into()))
 }
 
-/// Tells the election whether this replica could do the work, and the queue whether the driver is up.
-async fn judge_eligibility(context: &Context, eligible: watch::Sender<bool>) -> Infallible {
+/// Tells `health` whether this replica could do the work, and the queue whether the driver is up.
+async fn publish_status(context: &Context, health: &Health) -> Infallible {
     let mut driver = context.driver.available();
     // Holding the Lease without serving in-tree PVs would strand them. One that turns up later is
     // reported instead: stopping then would strand all the others too.
@@ -199,24 +219,22 @@ async fn judge_eligibility(context: &Context, eligible: watch::Sender<bool>) -> 
     let mut has_complained = false;
     loop {
         let (progress, driver_up) = (context.signals.feeds.notified(), *driver.borrow_and_update());
-        let (is_filled, in_tree) = context.with(|state| {
+        let (unfilled, in_tree) = context.with(|state| {
             if std::mem::replace(&mut state.driver_up, driver_up) != driver_up {
                 state.notify(&Topic::Driver);
                 if driver_up {
                     crate::capacity::driver_returned(state);
                 }
             }
-            (state.cache.unfilled().is_empty(), state.cache.indexes.in_tree_volumes)
+            (state.cache.unfilled(), state.cache.indexes.in_tree_volumes)
         });
+        let is_filled = unfilled.is_empty();
         looks_for_in_tree &= !is_filled || in_tree > 0;
+        let in_tree_volumes = if looks_for_in_tree { in_tree } else { 0 };
+        health.publish(EngineStatus { unfilled, driver_up, in_tree_volumes });
         if is_filled && looks_for_in_tree && !std::mem::replace(&mut has_complained, true) {
-            error!(
-                "taking no Lease: {in_tree} PersistentVolumes are in this driver's in-tree form, which Chandler does not serve; \
-                 keep the Go sidecars, or pass --ignore-in-tree-volumes"
-            );
+            error!("taking no Lease: {}", health::in_tree_complaint(in_tree));
         }
-        let is_eligible = is_filled && driver_up && !looks_for_in_tree;
-        eligible.send_if_modified(|was| std::mem::replace(was, is_eligible) != is_eligible);
         tokio::select! {
             biased;
             () = progress => {}

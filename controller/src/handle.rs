@@ -1,5 +1,6 @@
 //! What the rest of the process can ask a running controller.
 
+use std::convert::Infallible;
 use std::sync::{Arc, OnceLock};
 
 use tokio::sync::watch;
@@ -7,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::election::Election;
 use crate::engine::{Context, State};
+use crate::health::Health;
 use crate::{ExtenderRequest, FilterReply, HostScore};
 
 /// A view of the controller that any thread may use, also before it has started.
@@ -15,30 +17,28 @@ pub struct Handle {
     pub(crate) election: Election,
     /// Set once the driver has answered.
     pub(crate) context: Arc<OnceLock<Arc<Context>>>,
+    pub(crate) health: Arc<Health>,
     pub(crate) stopping: CancellationToken,
 }
 
 impl Handle {
     /// The named checks of readiness. A standby passes them too.
     pub fn readiness(&self) -> Vec<(&'static str, Result<(), String>)> {
-        let check =
-            |holds: bool, otherwise: &str| if holds { Ok(()) } else { Err(otherwise.to_owned()) };
-        let state = self
-            .context
-            .get()
-            .map(|context| context.with(|state| (state.cache.unfilled(), state.driver_up)));
-        let caches = match &state {
-            Some((unfilled, _)) => {
-                let names: Vec<_> = unfilled.iter().map(ToString::to_string).collect();
-                check(names.is_empty(), &format!("waiting to read {}", names.join(", ")))
-            }
-            None => Err("waiting for the driver and kube-apiserver".to_owned()),
-        };
-        vec![
-            ("caches", caches),
-            ("driver", check(state.is_some_and(|(_, is_up)| is_up), "the driver does not answer")),
-            ("shutdown", check(!self.stopping.is_cancelled(), "shutting down")),
-        ]
+        let mut checks = self.health.readiness();
+        let is_stopping = self.stopping.is_cancelled();
+        checks.push(("shutdown", if is_stopping { Err("shutting down".into()) } else { Ok(()) }));
+        checks
+    }
+
+    /// The named checks whose failure a restart would cure, as [`Self::run_watchdog`] last saw them.
+    pub fn liveness(&self) -> Vec<(&'static str, Result<(), String>)> {
+        self.health.liveness()
+    }
+
+    /// Watches for a stuck engine, which then fails both probes and gives up its Leases.
+    /// Run this on another thread than the controller.
+    pub async fn run_watchdog(&self) -> Infallible {
+        self.health.run_watchdog(|| self.election.health()).await
     }
 
     /// Fails when this replica leads and has long failed to renew a Lease.
@@ -56,9 +56,10 @@ impl Handle {
         self.consult(request, |state| request.prioritize(state))
     }
 
-    /// A pod without claims does not even wait for the lock.
+    /// A pod without claims does not even wait for the lock, and no pod waits for a stuck engine.
     fn consult<T>(&self, request: &ExtenderRequest, read: impl FnOnce(&State) -> Vec<T>) -> Vec<T> {
-        let context = self.context.get().filter(|_| request.has_claims());
+        let context =
+            self.context.get().filter(|_| request.has_claims() && !self.health.is_stuck());
         context.map(|context| context.with(|state| read(state))).unwrap_or_default()
     }
 

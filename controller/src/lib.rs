@@ -18,6 +18,7 @@ pub mod election;
 mod engine;
 mod events;
 mod handle;
+mod health;
 pub mod in_tree;
 mod journal;
 mod lead;
@@ -39,6 +40,7 @@ mod topology;
 pub use capacity::{ExtenderError, ExtenderRequest, FilterReply, HostScore, OwnerError};
 pub use controller::{Controller, Error};
 pub use handle::Handle;
+pub use settings::DEFAULT_EVENT_REFRESH;
 
 /// Property tests run the same cases every time.
 #[cfg(test)]

@@ -38,6 +38,10 @@ pub struct Settings {
     pub started: k8s_openapi::jiff::Timestamp,
     /// How often a warning event is written again while its reason holds.
     pub event_refresh: Duration,
+    /// The deadline of ControllerExpandVolume.
+    pub resize_timeout: Duration,
+    /// The deadline of ControllerModifyVolume.
+    pub modify_timeout: Duration,
 }
 
 /// The node that a per-node instance serves.
@@ -81,6 +85,8 @@ impl Settings {
             capacity_owner: None,
             started,
             event_refresh: DEFAULT_EVENT_REFRESH,
+            resize_timeout: config.resizer.common.timeout,
+            modify_timeout: config.resizer.common.timeout,
             config,
             driver,
             capabilities,

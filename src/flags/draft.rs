@@ -6,12 +6,14 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use chandler_controller::DEFAULT_EVENT_REFRESH;
 use chandler_controller::config::{
     Config, ElectionConfig, NodeDeployment, OwnerChain, Part, PublishConfig, RateLimit, Retry,
 };
 
 use super::settings::{
     ApiSettings, Certificate, ClusterSettings, Endpoint, Environment, LogFormat, Note, Settings,
+    Timings,
 };
 use super::{Error, Program, gates, value};
 
@@ -24,6 +26,9 @@ pub(crate) struct Draft {
     pub(super) kubeconfig: Option<PathBuf>,
     pub(super) master: Option<String>,
     pub(super) resizer_workers: Option<NonZeroUsize>,
+    pub(super) resize_timeout: Option<Duration>,
+    pub(super) modify_timeout: Option<Duration>,
+    pub(super) event_refresh: Option<Duration>,
     pub(super) publish: PublishDraft,
     pub(super) per_node: PerNodeDraft,
     pub(super) api: ApiDraft,
@@ -36,6 +41,8 @@ pub(crate) struct Draft {
 
 #[derive(Default)]
 pub(super) struct PartDraft {
+    /// Whether `--timeout` was given, even if with its default.
+    pub has_timeout: bool,
     pub rate: RateDraft,
     pub default_fstype: String,
     pub elects: bool,
@@ -103,6 +110,7 @@ impl Draft {
             self.config.node_deployment = self.per_node.finish(env)?;
         }
         let api = self.finish_api(env)?;
+        let timings = self.finish_timings();
         let lease_namespace = self.each.values().find_map(|part| part.lease_namespace.as_deref());
         let namespace = (env.get("POD_NAMESPACE").or(env.get("NAMESPACE")))
             .or(env.account_namespace.as_deref())
@@ -117,6 +125,7 @@ impl Draft {
             verbosity: self.each.values().map(|part| part.verbosity).max().unwrap_or(0),
             notes: self.notes,
             controller: self.config,
+            timings,
         })
     }
 
@@ -164,6 +173,24 @@ impl Draft {
             self.notes.push(Note::Warning(note.to_owned()));
         }
         Ok(())
+    }
+
+    /// As in the Go resizer, a `--timeout` that is given wins over the two narrower flags.
+    fn finish_timings(&mut self) -> Timings {
+        let has_timeout = self.each.get(&Part::Resizer).is_some_and(|part| part.has_timeout);
+        let timeout = self.config.resizer.common.timeout;
+        let mut choose = |flag: &str, given: Option<Duration>| {
+            if has_timeout && given.is_some() {
+                self.notes.push(Note::Warning(format!("--timeout overrides {flag}")));
+                return timeout;
+            }
+            given.unwrap_or(timeout)
+        };
+        Timings {
+            event_refresh: self.event_refresh.unwrap_or(DEFAULT_EVENT_REFRESH),
+            resize_timeout: choose("--resize-timeout", self.resize_timeout),
+            modify_timeout: choose("--modify-timeout", self.modify_timeout),
+        }
     }
 
     fn finish_api(&mut self, env: &Environment) -> Result<Option<ApiSettings>, Error> {

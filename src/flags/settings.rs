@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 use std::{env, fmt, fs};
 
 use chandler_controller::config::Config;
@@ -30,6 +31,15 @@ pub struct Settings {
     pub verbosity: i32,
     /// What to log once the log is open.
     pub notes: Vec<Note>,
+    pub(crate) timings: Timings,
+}
+
+/// What the controller is told through its builder methods.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Timings {
+    pub event_refresh: Duration,
+    pub resize_timeout: Duration,
+    pub modify_timeout: Duration,
 }
 
 /// Something about the command line that is worth a log line, but is no error.

@@ -43,14 +43,20 @@ const PROCESS: &[Flag] = &[
         boolean(v).map(|x| d.config.ignore_in_tree_volumes = x)
     })
     .help("Runs although the driver has in-tree PVs, which Chandler does not serve."),
+    Flag::process("event-refresh", Duration, |d, v| period(v).map(|x| d.event_refresh = Some(x)))
+        .default("30m")
+        .help("How often a warning event is renewed while its reason holds. Keep it below kube-apiserver's --event-ttl (1h), after which events are dropped."),
     Flag::process("version", Switch, |d, v| boolean(v).map(|x| d.version = x))
         .help("Prints the version and exits."),
 ];
 
 const SHARED: &[Flag] = &[
-    Flag::each("timeout", Duration, |d, p, v| period(v).map(|x| d.config.part_mut(p).timeout = x))
-        .default("10s; attacher 15s")
-        .help("The deadline of one call to the driver."),
+    Flag::each("timeout", Duration, |d, p, v| {
+        d.part(p).has_timeout = true;
+        period(v).map(|x| d.config.part_mut(p).timeout = x)
+    })
+    .default("10s; attacher 15s")
+    .help("The deadline of one call to the driver."),
     Flag::each("worker-threads", Integer, |d, p, v| {
         count(v).map(|x| d.config.part_mut(p).workers = x)
     })
@@ -234,6 +240,12 @@ const RESIZER: &[Flag] = &[
     Flag::process("workers", Integer, |d, v| count(v).map(|x| d.resizer_workers = Some(x)))
         .default("10")
         .help("The resizer's own name for --worker-threads, over which it wins."),
+    Flag::process("resize-timeout", Duration, |d, v| period(v).map(|x| d.resize_timeout = Some(x)))
+        .default("10s")
+        .help("The deadline of ControllerExpandVolume, unless the resizer is given --timeout."),
+    Flag::process("modify-timeout", Duration, |d, v| period(v).map(|x| d.modify_timeout = Some(x)))
+        .default("10s")
+        .help("The deadline of ControllerModifyVolume, unless the resizer is given --timeout."),
     Flag::process("handle-volume-inuse-error", Switch, |d, v| {
         boolean(v).map(|x| d.config.resizer.handle_volume_inuse_error = x)
     })

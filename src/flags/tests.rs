@@ -67,6 +67,23 @@ fn a_per_part_form_wins_wherever_it_stands() {
 }
 
 #[test]
+fn a_timeout_that_the_resizer_is_given_overrides_its_two_narrower_ones() {
+    let cases = [
+        ("csi-resizer", [10, 10], 0),
+        ("csi-resizer --timeout=1m", [60, 60], 0),
+        ("csi-resizer --modify-timeout=2m", [10, 120], 0),
+        ("csi-resizer --timeout=10s --resize-timeout=1m --modify-timeout=2m", [10, 10], 2),
+        ("chandler --resize-timeout=1m --resizer-timeout=5s", [5, 5], 1),
+        ("chandler --resize-timeout=1m --attacher-timeout=5s", [60, 10], 0),
+    ];
+    for (line, expected, warnings) in cases {
+        let Settings { timings, notes, .. } = settings(line);
+        let seconds = [timings.resize_timeout.as_secs(), timings.modify_timeout.as_secs()];
+        assert_eq!((seconds, notes.len()), (expected, warnings), "{line}");
+    }
+}
+
+#[test]
 fn only_an_explicit_qps_limits_a_part() {
     let config = config("chandler --kube-api-burst=40 --resizer-kube-api-qps=20");
     assert_eq!(config.resizer.common.rate_limit, Some(RateLimit { qps: 20.0, burst: 40 }));
@@ -144,6 +161,7 @@ fn a_refusal_names_its_cause() {
         ("chandler --timeout", "--timeout needs a value"),
         ("chandler --attacher-timeout=10", "\"10\" for --attacher-timeout"),
         ("chandler --timeout=0", "above zero"),
+        ("chandler --event-refresh=0", "above zero"),
         ("chandler --resync=soon", "for --resync"),
         ("chandler --leader-election false", "unexpected argument \"false\""),
         ("chandler --worker-threads=0", "at least 1"),

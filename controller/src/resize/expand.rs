@@ -66,7 +66,7 @@ pub fn plan_expand(view: &View, key: &ObjectKey) -> Plan<ExpandStep> {
     }
     let capability = capability::of_volume(csi, "", settings.capabilities)
         .map_err(|fault| fail(Reason::InvalidVolume, fault))?;
-    if let Some(pod) = in_use::blocking_pod(view, key) {
+    if let Some(pod) = in_use::blocking_pod(view, key, volume) {
         return Err(fail(
             Reason::VolumeInUse,
             &format!("the driver does not expand a volume that is in use, and pod {pod} uses it"),
@@ -74,7 +74,8 @@ pub fn plan_expand(view: &View, key: &ObjectKey) -> Plan<ExpandStep> {
     }
     view.driver_is_up()?;
     // A driver that refuses an attached volume is worth asking again the moment it is detached.
-    let is_attached = view.attachments(volume.meta.name()).next().is_some();
+    let attachments = || view.attachments(volume.meta.name());
+    let attachment = (attachments().next().is_some(), attachments().any(|it| it.attached));
     let expansion = Expansion {
         claim: claim.clone(),
         volume: volume.clone(),
@@ -84,7 +85,7 @@ pub fn plan_expand(view: &View, key: &ObjectKey) -> Plan<ExpandStep> {
     };
     let work = Work::new(
         ExpandStep::Expand(Box::new(expansion)),
-        (&claim.meta.id.uid, request, target, is_attached),
+        (&claim.meta.id.uid, request, target, attachment),
     );
     Ok(work.shared(claim.class.as_ref(), Some(&key.namespace)))
 }
@@ -212,7 +213,9 @@ impl Expansion {
             volume_capability: Some(self.capability.clone()),
         };
         let promise = ExpansionPromise::new(&job.context, &self.volume, self.target);
-        let result = job.call(|driver, timeout| driver.expand(request, timeout)).await;
+        let timeout = job.settings().resize_timeout;
+        let result =
+            job.call_with_timeout(timeout, |driver, timeout| driver.expand(request, timeout)).await;
         let reply = result.inspect_err(move |error| promise.failed(error))?;
         if reply.capacity_bytes < self.target {
             let message = format!(
@@ -252,6 +255,7 @@ impl Expansion {
     async fn leave_to_node(&self, job: &Job, claim: Claim, bytes: i64) -> Outcome {
         let message = "The node grows the file system when a pod uses the volume.";
         record(job, claim, |patch| {
+            let patch = patch.without(&[ControllerResizeError]);
             // A kubelet that goes by the PV's size may be done already, and would not come again.
             if patch.claim.capacity >= Some(bytes) {
                 return patch;
@@ -259,7 +263,7 @@ impl Expansion {
             let patch = patch.condition(FileSystemResizePending, Some(message));
             match job.settings().config.gates.recover_expansion_failure {
                 true => patch.storage("allocatedResourceStatuses", ResizeStatus::NodeResizePending),
-                false => patch.without(&[Resizing, ControllerResizeError, NodeResizeError]),
+                false => patch.without(&[Resizing, NodeResizeError]),
             }
         })
         .await?;

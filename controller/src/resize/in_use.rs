@@ -11,7 +11,7 @@ use futures::future::{AbortHandle, abortable};
 use futures::stream::FuturesUnordered;
 use smol_str::SmolStr;
 
-use crate::cache::{Coverage, Index, Pod, Table};
+use crate::cache::{Coverage, Index, Pod, Table, Volume};
 use crate::cluster::{Event, Need, ObjectKey, Query, Resource, Watch};
 use crate::engine::{Context, State, View};
 use crate::queue::Topic;
@@ -20,18 +20,35 @@ use crate::queue::Topic;
 #[derive(Debug, Default)]
 pub(super) struct LivePods {
     table: Table<Pod>,
+    /// Only the pods that have a node.
     by_claim: Index<ObjectKey, SmolStr>,
 }
 
-/// A pod that keeps the claim's expansion from being tried again.
-pub(super) fn blocking_pod<'a>(view: &View<'a>, claim: &ObjectKey) -> Option<&'a SmolStr> {
+/// A pod that keeps the claim's expansion from being tried again. In any doubt there is none: the
+/// driver is then asked with back-off, and it knows best.
+pub(super) fn blocking_pod<'a>(
+    view: &View<'a>,
+    claim: &ObjectKey,
+    volume: &Volume,
+) -> Option<&'a SmolStr> {
     let memory = &view.state.resize;
     view.depend_on(Topic::Pods(claim.clone()));
-    let pods = memory
-        .pods
-        .get(&claim.namespace)
-        .filter(|pods| memory.marks(claim).in_use && pods.table.coverage != Coverage::Denied)?;
+    if !memory.marks(claim).in_use || is_detached(view, volume) {
+        return None;
+    }
+    let pods = memory.pods.get(&claim.namespace)?;
+    if pods.table.coverage != Coverage::Following {
+        return None;
+    }
     pods.by_claim.get(claim).next()
+}
+
+/// Whether the volume must be attached to be used, and is not. Its pods are then only waiting,
+/// perhaps for this very expansion.
+fn is_detached(view: &View, volume: &Volume) -> bool {
+    view.settings.capabilities.publish
+        && view.state.cache.attachments.coverage == Coverage::Following
+        && !view.attachments(volume.meta.name()).any(|attachment| attachment.attached)
 }
 
 /// Starts and stops the namespaces' watches as claims are marked and unmarked.
@@ -82,11 +99,20 @@ pub(super) fn ingest(
     event: Event<<Pod as crate::cache::Record>::Wire>,
 ) {
     let pods = state.resize.pods.entry(namespace.clone()).or_default();
+    let coverage = pods.table.coverage;
     let deltas = pods.table.apply(event, &state.settings);
+    // A pod with no node uses nothing yet.
+    let uses = |pod: &Pod| if pod.node.is_some() { pod.index_pairs() } else { Vec::new() };
     for delta in &deltas {
-        pods.by_claim.update(delta, Pod::index_pairs);
+        pods.by_claim.update(delta, uses);
     }
-    for claim in deltas.iter().flat_map(|delta| delta.sides()).flat_map(Pod::claims) {
+    let mut claims: Vec<_> =
+        deltas.iter().flat_map(|delta| delta.sides()).flat_map(Pod::claims).collect();
+    if pods.table.coverage != coverage {
+        let marked = state.resize.marks.keys();
+        claims.extend(marked.filter(|claim| claim.namespace == *namespace).cloned());
+    }
+    for claim in claims {
         state.notify(&Topic::Pods(claim));
     }
 }

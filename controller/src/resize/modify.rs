@@ -144,7 +144,9 @@ impl Modification {
             secrets,
             mutable_parameters,
         };
-        let result = job.call(|driver, timeout| driver.modify(request, timeout)).await;
+        let timeout = job.settings().modify_timeout;
+        let result =
+            job.call_with_timeout(timeout, |driver, timeout| driver.modify(request, timeout)).await;
         self.set_failed(job, result.as_ref().is_err_and(is_final));
         match result {
             Ok(_) => self.finish(job, claim).await,

@@ -116,12 +116,15 @@ fn an_expansion_refused_as_in_use_is_woken_by_the_end_of_its_pod() {
     let (mut fixture, key) = (Fixture::default(), Key::Expand(claim_id().key));
     let volumes =
         json!([{ "name": "v", "persistentVolumeClaim": { "claimName": claim_id().key.name } }]);
-    let pod = json!({ "metadata": { "namespace": "ns", "name": "web-0" }, "spec": { "volumes": volumes } });
+    let pod = json!({ "metadata": { "namespace": "ns", "name": "web-0" }, "spec": { "nodeName": "n1", "volumes": volumes } });
     growing(&mut fixture, 1, json!({}))
         .state
         .set_resize_marks(&claim_id().key, |marks| marks.in_use = true);
     let (started, ended) = (fixture.wire::<Pod>(pod.clone()), fixture.wire::<Pod>(pod));
     in_use::ingest(&mut fixture.state, &"ns".into(), Event::Put(started));
+    // A list that never ends would never tell of the pod's end.
+    assert_eq!(fixture.standing(&key), Some((Phase::Queued, Reason::AwaitingWorker)));
+    in_use::ingest(&mut fixture.state, &"ns".into(), Event::Following);
     assert_eq!(fixture.standing(&key), Some((Phase::Blocked, Reason::VolumeInUse)));
     in_use::ingest(&mut fixture.state, &"ns".into(), Event::Deleted(ended));
     assert_eq!(fixture.standing(&key), Some((Phase::Queued, Reason::AwaitingWorker)));

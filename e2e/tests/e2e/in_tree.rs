@@ -11,7 +11,7 @@ fn in_tree_volume(bed: &Bed, source: Value) -> Value {
 }
 
 #[test]
-fn no_lease_is_taken_while_the_driver_has_in_tree_volumes() -> Result<()> {
+fn a_replica_is_unready_and_takes_no_lease_while_the_driver_has_in_tree_volumes() -> Result<()> {
     Bed::test(async |bed| {
         bed.driver_name = "ebs.csi.aws.com".into();
         let driver = bed.driver().await?;
@@ -21,8 +21,12 @@ fn no_lease_is_taken_while_the_driver_has_in_tree_volumes() -> Result<()> {
         chandler.logged("--ignore-in-tree-volumes").await?;
         let no_lease = async || Ok(bed.list(LEASE).await?.is_empty());
         stays(Duration::from_secs(1), "there is no Lease", no_lease).await?;
+        let (status, why) = chandler.get("/readyz").await?;
+        assert!(status == 500 && why.contains("--ignore-in-tree-volumes"), "{status} {why}");
+        assert_eq!(chandler.get("/livez").await?.0, 200);
 
         bed.delete(VOLUME, old.name()).await?;
+        chandler.ready().await?;
         whole_life(bed, &driver).await?;
         let migrated = [("driver_name", "ebs.csi.aws.com"), ("migrated", "false")];
         assert!(chandler.metrics().await?.has("csi_sidecar_operations_seconds_count", &migrated));
