@@ -10,7 +10,7 @@ use super::manifest::text;
 use super::workload::{Container, Workload};
 use crate::flags::flag::{Effect, Kind};
 use crate::flags::scan::{self, Given};
-use crate::flags::{self, Environment, Note, Program, Request, Settings};
+use crate::flags::{self, Endpoint, Environment, Note, Program, Request, Settings};
 
 /// The pod label that the Kustomize component's Service selects.
 const SERVICE_LABEL: &str = "chandler.dev/api-service";
@@ -38,7 +38,7 @@ impl Swap {
         let mut notes = Vec::new();
         let containers = &workload.containers;
         let running = containers.iter().find(|(program, _)| *program == Program::Chandler);
-        let (container, replaced) = match running {
+        let (mut container, replaced) = match running {
             Some((_, container)) => (container.clone(), Vec::new()),
             None => {
                 check_sockets(workload)?;
@@ -48,6 +48,13 @@ impl Swap {
         };
         let settings = settings(Program::Chandler, &container, &workload.namespace)?;
         notes.extend(settings.notes.iter().map(|(Note::Info(n) | Note::Warning(n))| n.clone()));
+        if !replaced.is_empty() {
+            container.readiness_probe = readiness_probe(&settings);
+        }
+        if container.readiness_probe.is_none() {
+            let note = "with no readiness probe, a rollout goes on even if Chandler cannot serve";
+            notes.push(format!("{note}; probe /readyz on --http-endpoint"));
+        }
         let config = &settings.controller;
         if config.parts.iter().any(|part| config.part(*part).rate_limit.is_some()) {
             notes.push("--kube-api-qps is honoured; without it, bursts finish sooner".to_owned());
@@ -71,6 +78,22 @@ impl Swap {
         let (kind, spec) = (&workload.kind, json!({"template": template}));
         Ok(json!({"apiVersion": "apps/v1", "kind": kind, "metadata": metadata, "spec": spec}))
     }
+}
+
+/// A probe on a port that the kubelet can reach, so that the sidecars' pods stay for as long as
+/// Chandler cannot serve.
+fn readiness_probe(settings: &Settings) -> Option<Value> {
+    let (port, scheme) = match &settings.api {
+        Some(api) => (api.port, "HTTPS"),
+        None => {
+            let is_open = |endpoint: &&Endpoint| {
+                matches!(endpoint.host.as_deref(), None | Some("0.0.0.0" | "::"))
+            };
+            (settings.http_endpoints.iter().find(is_open)?.port, "HTTP")
+        }
+    };
+    let request = json!({"path": "/readyz", "port": port, "scheme": scheme});
+    Some(json!({"httpGet": request, "periodSeconds": 5, "timeoutSeconds": 5}))
 }
 
 /// Runs a container's arguments through the real parser.

@@ -45,6 +45,14 @@ fn the_patch_removes_the_sidecars_and_keeps_their_ports() {
 }
 
 #[test]
+fn the_patch_probes_readiness_on_a_port_that_the_kubelet_can_reach() {
+    let probe = |args| containers(args)[0]["readinessProbe"]["httpGet"].clone();
+    assert_eq!(probe("--patch=new"), json!({"path": "/readyz", "port": 9001, "scheme": "HTTP"}));
+    let secure = json!({"path": "/readyz", "port": 8443, "scheme": "HTTPS"});
+    assert_eq!(probe("--patch=new --api-service=disk-api"), secure);
+}
+
+#[test]
 fn only_a_right_that_chandler_cannot_do_without_is_a_problem() {
     let Outcome { text, passed } = check(SAMPLE, "").unwrap();
     assert!(!passed && text.ends_with("\n1 problem found.\n"), "{text}");

@@ -44,6 +44,8 @@ pub(super) struct Container {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub liveness_probe: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub readiness_probe: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub resources: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub security_context: Option<Value>,
