@@ -47,6 +47,21 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Operations in the {{ $labels.queue }} queue wait over five minutes for a worker.
+      - alert: ChandlerOperationsBlocked
+        # Chandler's timed waits end within a minute. The others wait for something to be mended.
+        expr: max by (namespace, job, queue, reason) (chandler_blocked_seconds) > 300
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Chandler has held back an operation in the {{ $labels.queue }} queue for ten minutes, as {{ $labels.reason }}.
+      - alert: ChandlerPossibleLeak
+        # The counter keeps the alert up when the leader that had the row is gone.
+        expr: |
+          max by (namespace, job) (chandler_possible_leaks) > 0
+            or sum by (namespace, job) (increase(chandler_possible_leaks_total[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} gave up a request that may have left a volume behind."
       - alert: ChandlerJournalUnavailable
         expr: min by (namespace, job) (chandler_journal_available) == 0
         for: 15m

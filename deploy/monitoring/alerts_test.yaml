@@ -100,6 +100,41 @@ tests:
             exp_annotations:
               summary: Operations in the attach queue wait over five minutes for a worker.
 
+  - name: a takeover may block for a minute, but a wait that never ends is told
+    interval: 1m
+    input_series:
+      - series: 'chandler_blocked_seconds{namespace="storage",job="disk",instance="a",queue="detach",reason="AwaitingTakeover"}'
+        values: 60+0x20
+      - series: 'chandler_blocked_seconds{namespace="storage",job="disk",instance="a",queue="delete",reason="InTreeVolume"}'
+        values: 0+60x15 stale
+    alert_rule_test:
+      - {alertname: ChandlerOperationsBlocked, eval_time: 9m}
+      - alertname: ChandlerOperationsBlocked
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: storage, job: disk, queue: delete, reason: InTreeVolume}
+            exp_annotations:
+              summary: Chandler has held back an operation in the delete queue for ten minutes, as InTreeVolume.
+      - {alertname: ChandlerOperationsBlocked, eval_time: 17m}
+
+  - name: a possible leak is told for an hour, even if its leader goes
+    interval: 1m
+    input_series:
+      - series: 'chandler_possible_leaks{namespace="storage",job="disk",instance="a"}'
+        values: 0+0x10 1+0x5 stale
+      - series: 'chandler_possible_leaks_total{namespace="storage",job="disk",instance="a"}'
+        values: 0+0x10 1+0x5 stale
+    alert_rule_test:
+      - {alertname: ChandlerPossibleLeak, eval_time: 10m}
+      - alertname: ChandlerPossibleLeak
+        eval_time: 12m
+        exp_alerts: &leak
+          - exp_labels: {severity: warning, namespace: storage, job: disk}
+            exp_annotations:
+              summary: disk gave up a request that may have left a volume behind.
+      - {alertname: ChandlerPossibleLeak, eval_time: 60m, exp_alerts: *leak}
+      - {alertname: ChandlerPossibleLeak, eval_time: 75m}
+
   - name: the journal goes away
     interval: 1m
     input_series:

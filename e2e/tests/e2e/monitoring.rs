@@ -101,6 +101,13 @@ fn the_metrics_of_the_alerts_and_the_dashboard_are_exported_and_documented() -> 
         bed.delete(CLAIM, "data").await?;
         bed.gone(VOLUME, volume.name()).await?;
 
+        // Some series exist only while one of Chandler's guards blocks something.
+        let unreadable = json!({
+            "metadata": {"labels": {"csi.storage.k8s.io/drivername": bed.driver_name}},
+            "spec": {"formatVersion": 99, "driver": bed.driver_name},
+        });
+        bed.create(JOURNAL.named("later").with(unreadable)).await?;
+
         let ours = eventually("every metric", async || {
             let ours = chandler.metrics().await?.text;
             let all = Metrics { text: bed.get_text("/metrics").await? };
