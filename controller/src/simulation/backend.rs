@@ -1,58 +1,141 @@
-//! The simulated driver: as strict as real ones, with one backend behind every replica's socket.
+//! The storage behind every replica's driver, which is as strict as real ones.
+//!
+//! A `DeadlineExceeded` from here stands for a call that gets no answer.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
-use std::time::Duration;
+use std::collections::BTreeSet;
 
-use bytes::Bytes;
-use chandler_csi::{self as csi, ControllerRpc, PluginService};
-use futures::FutureExt;
-use futures::future::BoxFuture;
-use prost::Message;
-use tokio::time::sleep;
-use tokio_util::sync::CancellationToken;
-use tonic::{Code, Status};
+use chandler_csi as csi;
+use tonic::Status;
 
-use super::replica::Process;
-use super::weather::{happens, latency, pick, up_to};
-use super::world::{DRIVER, World, ZONE_KEY};
-use crate::config::Part;
-use crate::driver::Link;
+use super::weather::happens;
+use super::world::ZONE_KEY;
 
-/// A class parameter: the volume must be in the first preferred zone.
+pub const GIB: i64 = 1 << 30;
+/// A class parameter: the volume must be in the first preferred zone, and dies with its node.
 pub const LOCAL: &str = "local";
+/// A class parameter: the volume is made on a server whose answers never arrive.
+pub const WRONG_SERVER: &str = "wrong-server";
+/// Anything larger is refused for good. GetCapacity does not tell.
+pub const LARGEST_VOLUME: i64 = 4 * GIB;
 
+#[derive(Default)]
 pub struct Volume {
     pub id: String,
+    pub name: String,
     pub bytes: i64,
-    zone: String,
+    pub zone: String,
+    pub is_local: bool,
     source: Option<csi::VolumeContentSource>,
+    /// The node IDs that it is published to.
     pub nodes: BTreeSet<String>,
+    /// On a dead node or the wrong server. It cannot be deleted, and its name is free elsewhere.
+    pub is_unreachable: bool,
+    /// How many volumes were made before it.
+    pub serial: u32,
+    /// Whether it may hold data: a claim has been bound to it, be it before a restore.
+    pub was_bound: bool,
+    /// A restore took away what the cluster knew of it.
+    pub is_orphan: bool,
+    /// A claim of another cluster is bound to it.
+    pub is_in_use_elsewhere: bool,
+}
+
+/// A node that never returns.
+#[derive(Clone, Copy)]
+pub struct DeadNode {
+    pub name: &'static str,
+    /// Whether the driver has noticed. Until then, creates there get no answer.
+    pub is_noticed: bool,
 }
 
 #[derive(Default)]
 pub struct Backend {
-    /// By name.
-    pub volumes: BTreeMap<String, Volume>,
+    pub volumes: Vec<Volume>,
     pub snapshots: BTreeSet<String>,
+    /// The node IDs that exist, each with its node. The last of a node's is its newest.
+    pub machines: Vec<(String, &'static str)>,
+    /// The IDs of replaced machines, which another node may get.
+    pub free_ids: Vec<String>,
     pub full_zone: Option<&'static str>,
+    /// Set if zones are finite, and the driver reports their capacity.
+    pub zone_size: Option<i64>,
+    pub dead_node: Option<DeadNode>,
+    /// Whether a volume's ID is its name, so that one ID can name one volume after another.
+    pub ids_are_names: bool,
     /// Whether it makes no new volumes for now.
     pub is_refusing: bool,
     pub created: u32,
+    pub create_calls: u32,
+    /// The names for which a call has met a fault that never ends.
+    pub troubled: BTreeSet<String>,
     /// The method and the volume of each call that is running.
-    running: BTreeSet<(&'static str, String)>,
+    pub running: BTreeSet<(&'static str, String)>,
 }
 
 impl Backend {
-    fn by_id(&mut self, id: &str) -> Result<&mut Volume, Status> {
-        let volume = self.volumes.values_mut().find(|volume| volume.id == id);
+    pub fn volume(&self, id: &str) -> Option<&Volume> {
+        self.volumes.iter().find(|volume| volume.id == id)
+    }
+
+    pub fn by_id(&mut self, id: &str) -> Result<&mut Volume, Status> {
+        let volume = self.volumes.iter_mut().find(|volume| volume.id == id);
         volume.ok_or_else(|| Status::not_found("no such volume"))
     }
 
-    /// Checks the source before it looks for the volume, as Ceph and TopoLVM do.
-    fn create(&mut self, request: csi::CreateVolumeRequest) -> Result<csi::Volume, Status> {
+    /// The volume that a create of this name would find.
+    pub fn named(&self, name: &str) -> Option<&Volume> {
+        self.volumes.iter().find(|volume| volume.name == name && !volume.is_unreachable)
+    }
+
+    /// The node that has an ID.
+    pub fn find_machine(&self, id: &str) -> Result<&'static str, Status> {
+        let machine = self.machines.iter().find(|(known, _)| known == id);
+        machine.map(|(_, node)| *node).ok_or_else(|| Status::not_found("no such node"))
+    }
+
+    /// Ends a node's machine, and with it what was published there. Returns its IDs.
+    pub fn remove_machine(&mut self, node: &str) -> Vec<String> {
+        let gone = self.machines.extract_if(.., |(_, owner)| *owner == node);
+        let ids = Vec::from_iter(gone.map(|(id, _)| id));
+        self.volumes.iter_mut().for_each(|volume| volume.nodes.retain(|id| !ids.contains(id)));
+        ids
+    }
+
+    pub fn kill_node(&mut self, name: &'static str) {
+        self.dead_node = Some(DeadNode { name, is_noticed: false });
+        self.remove_machine(name);
+        for volume in &mut self.volumes {
+            volume.is_unreachable |= volume.is_local && volume.zone == name;
+        }
+    }
+
+    pub fn is_dead(&self, node: &str) -> bool {
+        self.dead_node.is_some_and(|dead| dead.name == node)
+    }
+
+    /// The bytes that are free in a zone.
+    pub fn room(&self, zone: &str) -> i64 {
+        if self.full_zone == Some(zone) || self.is_dead(zone) {
+            return 0;
+        }
+        let here = self.volumes.iter().filter(|v| v.zone == zone && !v.is_unreachable);
+        let used: i64 = here.map(|volume| volume.bytes).sum();
+        (self.zone_size.unwrap_or(i64::MAX) - used).max(0)
+    }
+
+    /// Checks the request and its source before it looks for the volume, as Ceph and TopoLVM do.
+    pub fn create(&mut self, request: csi::CreateVolumeRequest) -> Result<csi::Volume, Status> {
         use csi::volume_content_source::Type;
-        let source = request.volume_content_source;
+        let (name, source) = (request.name, request.volume_content_source);
+        self.create_calls += 1;
+        let bytes = request.capacity_range.unwrap().required_bytes;
+        if bytes > LARGEST_VOLUME {
+            // With no answer to the first call, the refusals that follow prove nothing.
+            return Err(match self.troubled.insert(name) {
+                true => Status::deadline_exceeded("no answer"),
+                false => Status::out_of_range("too large"),
+            });
+        }
         match source.as_ref().and_then(|source| source.r#type.as_ref()) {
             Some(Type::Volume(source)) => drop(self.by_id(&source.volume_id)?),
             Some(Type::Snapshot(source)) if !self.snapshots.contains(&source.snapshot_id) => {
@@ -61,37 +144,64 @@ impl Backend {
             _ => {}
         }
         let preferred = request.accessibility_requirements.unwrap().preferred;
-        let choices = if request.parameters.contains_key(LOCAL) { 1 } else { preferred.len() };
-        let mut zones = preferred[..choices].iter().map(|term| term.segments[ZONE_KEY].as_str());
-        if let Some(existing) = self.volumes.get(&request.name) {
-            if !zones.any(|zone| zone == existing.zone) || existing.source != source {
+        let is_local = request.parameters.contains_key(LOCAL);
+        let choices = if is_local { 1 } else { preferred.len() };
+        let zones = Vec::from_iter(preferred[..choices].iter().map(|t| &t.segments[ZONE_KEY]));
+        let wanted = Volume { is_local, source, ..Volume::new(&name, zones[0], bytes) };
+
+        let dead_node = self.dead_node.filter(|dead| is_local && dead.name == zones[0]);
+        if dead_node.is_some() || request.parameters.contains_key(WRONG_SERVER) {
+            let is_first = self.troubled.insert(name.clone());
+            if dead_node.is_some_and(|dead| dead.is_noticed) {
+                return Err(Status::not_found("no such node"));
+            }
+            if is_first && self.volumes.iter().all(|volume| volume.name != name) && happens(50) {
+                self.add(Volume { is_unreachable: true, ..wanted });
+            }
+            return Err(Status::deadline_exceeded("no answer"));
+        }
+        if let Some(existing) = self.named(&name) {
+            if !zones.contains(&&existing.zone) || existing.source != wanted.source {
                 return Err(Status::already_exists("the volume differs from the request"));
             }
-        } else if self.is_refusing {
-            return Err(Status::internal("not now"));
-        } else {
-            let zone = zones.find(|zone| Some(*zone) != self.full_zone);
-            let zone = zone.ok_or_else(|| Status::resource_exhausted("no room"))?.to_owned();
-            self.created += 1;
-            let id = format!("vol-{}", self.created);
-            let bytes = request.capacity_range.unwrap().required_bytes;
-            let volume = Volume { id, bytes, zone, source, nodes: BTreeSet::new() };
-            self.volumes.insert(request.name.clone(), volume);
+            return Ok(existing.describe());
         }
-        Ok(self.volumes[&request.name].describe())
+        if self.is_refusing {
+            return Err(Status::internal("not now"));
+        }
+        let zone = zones.into_iter().find(|zone| self.room(zone) >= bytes);
+        let zone = zone.ok_or_else(|| Status::resource_exhausted("no room"))?.clone();
+        Ok(self.add(Volume { zone, ..wanted }).describe())
     }
 
-    fn delete(&mut self, id: &str) -> Result<(), Status> {
-        if self.by_id(id).is_ok_and(|volume| !volume.nodes.is_empty()) {
+    /// Gives a volume its ID.
+    pub fn add(&mut self, volume: Volume) -> &mut Volume {
+        let serial = self.created;
+        self.created += 1;
+        let id = match self.ids_are_names && self.volume(&volume.name).is_none() {
+            true => volume.name.clone(),
+            false => format!("vol-{serial}"),
+        };
+        self.volumes.push(Volume { id, serial, ..volume });
+        self.volumes.last_mut().unwrap()
+    }
+
+    pub fn delete(&mut self, id: &str) -> Result<(), Status> {
+        let Some(volume) = self.volume(id) else { return Ok(()) };
+        if !volume.nodes.is_empty() {
             return Err(Status::failed_precondition("the volume is attached"));
         }
-        self.volumes.retain(|_, volume| volume.id != id);
+        if volume.is_unreachable {
+            self.troubled.insert(volume.name.clone());
+            return Err(Status::deadline_exceeded("no answer"));
+        }
+        self.volumes.retain(|volume| volume.id != id);
         Ok(())
     }
 
-    fn list(&self) -> csi::ListVolumesResponse {
+    pub fn list(&self) -> csi::ListVolumesResponse {
         use csi::list_volumes_response::{Entry, VolumeStatus};
-        let entries = self.volumes.values().map(|volume| Entry {
+        let entries = self.volumes.iter().map(|volume| Entry {
             volume: Some(volume.describe()),
             status: Some(VolumeStatus { published_node_ids: Vec::from_iter(volume.nodes.clone()) }),
         });
@@ -100,6 +210,10 @@ impl Backend {
 }
 
 impl Volume {
+    pub fn new(name: &str, zone: &str, bytes: i64) -> Self {
+        Self { name: name.to_owned(), zone: zone.to_owned(), bytes, ..Self::default() }
+    }
+
     fn describe(&self) -> csi::Volume {
         let segments = [(ZONE_KEY.to_owned(), self.zone.clone())].into();
         csi::Volume {
@@ -109,171 +223,5 @@ impl Volume {
             accessible_topology: vec![csi::Topology { segments }],
             ..Default::default()
         }
-    }
-}
-
-/// One replica's connection to its driver.
-pub struct Connection {
-    pub process: Arc<Process>,
-    pub lost: CancellationToken,
-}
-
-impl Link for Connection {
-    fn call(
-        &self,
-        method: &'static str,
-        request: Bytes,
-        timeout: Duration,
-    ) -> BoxFuture<'static, Result<Bytes, Status>> {
-        let method = method.rsplit('/').next().unwrap();
-        let (process, lost) = (self.process.clone(), self.lost.clone());
-        if process.is_dead() {
-            return std::future::pending().boxed();
-        }
-        let Some(part) = part_that_calls(method) else {
-            return std::future::ready(Ok(describe(&process.world.lock(), method).into())).boxed();
-        };
-        process.world.lock().check_lease(&process, part, method);
-        if std::mem::take(&mut process.world.lock().plants_panic) {
-            process.world.lock().planted_panics += 1;
-            panic!("planted");
-        }
-        let call =
-            (!lost.is_cancelled()).then(|| tokio::spawn(serve(process, method, request, timeout)));
-        let reply = async move {
-            let reply = lost.run_until_cancelled(futures::future::OptionFuture::from(call)).await;
-            let reply = reply.flatten().ok_or_else(|| Status::unavailable("connection lost"))?;
-            reply.unwrap().map(Bytes::from)
-        };
-        reply.boxed()
-    }
-}
-
-/// `None` for the calls that change nothing.
-fn part_that_calls(method: &str) -> Option<Part> {
-    match method {
-        "CreateVolume" | "DeleteVolume" => Some(Part::Provisioner),
-        "ControllerPublishVolume" | "ControllerUnpublishVolume" => Some(Part::Attacher),
-        "ControllerExpandVolume" => Some(Part::Resizer),
-        _ => None,
-    }
-}
-
-async fn serve(
-    process: Arc<Process>,
-    method: &'static str,
-    request: Bytes,
-    timeout: Duration,
-) -> Result<Vec<u8>, Status> {
-    let (world, _busy) = (&process.world, process.world.busy());
-    // Every request starts with its volume's name or id, and a decoder skips the other fields.
-    let volume = String::decode(request.clone()).unwrap();
-    let key = (method, volume.clone());
-    let weather = world.lock().weather;
-    if !world.lock().backend.running.insert(key.clone()) {
-        return Err(Status::aborted("such a call is already running for this volume"));
-    }
-    let doubtful = happens(weather.driver_doubt);
-    // A create may outlive its deadline, since the driver holds off repeats of it. Nothing holds
-    // off an unpublish while a publish runs, so the other calls keep to theirs.
-    let longest = if method == "CreateVolume" { timeout * 3 } else { timeout };
-    let delay = up_to(if doubtful && fastrand::bool() { longest } else { timeout / 50 });
-    sleep(delay).await;
-    let mut reply = if happens(weather.driver_error) {
-        Err(Status::new(pick(&[Code::Internal, Code::Unavailable]), "injected, with no effect"))
-    } else {
-        let effect = || perform(&mut world.lock(), method, request);
-        let reply = process.may_crash_at(longest - delay, effect).await;
-        reply.unwrap_or_else(|| Err(Status::cancelled("the caller is gone")))
-    };
-    {
-        let mut world = world.lock();
-        world.backend.running.remove(&key);
-        let code = reply.as_ref().map_or_else(Status::code, |_| Code::Ok);
-        world.log(format!("{process}: {method} {volume}: {code:?}"));
-        world.check_safety();
-    }
-    if doubtful {
-        reply = Err(Status::unavailable("injected, after the effect"));
-        sleep(pick(&[Duration::ZERO, timeout])).await;
-    }
-    latency().await;
-    reply
-}
-
-fn perform(world: &mut World, method: &str, request: Bytes) -> Result<Vec<u8>, Status> {
-    fn decode<T: Message + Default>(request: Bytes) -> T {
-        T::decode(request).unwrap()
-    }
-    match method {
-        "CreateVolume" => {
-            let volume = Some(world.backend.create(decode(request))?);
-            return Ok(csi::CreateVolumeResponse { volume }.encode_to_vec());
-        }
-        "DeleteVolume" => {
-            let request: csi::DeleteVolumeRequest = decode(request);
-            world.check_deletion(&request.volume_id);
-            world.backend.delete(&request.volume_id)?;
-        }
-        "ControllerPublishVolume" => {
-            let request: csi::ControllerPublishVolumeRequest = decode(request);
-            world.backend.by_id(&request.volume_id)?.nodes.insert(request.node_id);
-        }
-        "ControllerUnpublishVolume" => {
-            let request: csi::ControllerUnpublishVolumeRequest = decode(request);
-            assert!(!request.node_id.is_empty(), "an empty node ID means all nodes");
-            if let Ok(volume) = world.backend.by_id(&request.volume_id) {
-                volume.nodes.remove(&request.node_id);
-            }
-        }
-        _ => {
-            let request: csi::ControllerExpandVolumeRequest = decode(request);
-            let volume = world.backend.by_id(&request.volume_id)?;
-            volume.bytes = volume.bytes.max(request.capacity_range.unwrap().required_bytes);
-            let reply = csi::ControllerExpandVolumeResponse {
-                capacity_bytes: volume.bytes,
-                node_expansion_required: false,
-            };
-            return Ok(reply.encode_to_vec());
-        }
-    }
-    Ok(Vec::new())
-}
-
-fn describe(world: &World, method: &str) -> Vec<u8> {
-    match method {
-        "Probe" => Vec::new(),
-        "GetPluginInfo" => {
-            csi::GetPluginInfoResponse { name: DRIVER.to_owned(), ..Default::default() }
-                .encode_to_vec()
-        }
-        "GetPluginCapabilities" => {
-            use csi::plugin_capability::{Service, Type};
-            let services =
-                [PluginService::ControllerService, PluginService::VolumeAccessibilityConstraints];
-            let capabilities = services.map(|service| csi::PluginCapability {
-                r#type: Some(Type::Service(Service { r#type: service.into() })),
-            });
-            csi::GetPluginCapabilitiesResponse { capabilities: capabilities.into() }.encode_to_vec()
-        }
-        "ControllerGetCapabilities" => {
-            use csi::controller_service_capability::{Rpc, Type};
-            let calls = [
-                ControllerRpc::CreateDeleteVolume,
-                ControllerRpc::PublishUnpublishVolume,
-                ControllerRpc::ListVolumes,
-                ControllerRpc::ListVolumesPublishedNodes,
-                ControllerRpc::CloneVolume,
-                ControllerRpc::CreateDeleteSnapshot,
-                ControllerRpc::ExpandVolume,
-            ];
-            let capabilities = calls.map(|call| csi::ControllerServiceCapability {
-                r#type: Some(Type::Rpc(Rpc { r#type: call.into() })),
-            });
-            csi::ControllerGetCapabilitiesResponse { capabilities: capabilities.into() }
-                .encode_to_vec()
-        }
-        "ListVolumes" => world.backend.list().encode_to_vec(),
-        _ => panic!("the driver does not offer {method}"),
     }
 }

@@ -1,27 +1,36 @@
-//! What must hold after every write and every driver call, and what must hold in the end.
+//! What must hold after every write and every driver call. See `progress` for the end of a run.
 
-use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use serde_json::Value;
 use tokio::time::Instant;
 
+use super::backend::Volume;
 use super::replica::Process;
-use super::store::{ATTACHMENTS, CLAIMS, JOURNALS, Object, SNAPSHOTS, VOLUMES};
-use super::world::{DRIVER, Holder, World, handle, is_retained, journaled};
+use super::store::{ATTACHMENTS, JOURNALS, Object, VOLUMES};
+use super::world::{DRIVER, Holder, World, entries, entry_name, handle, is_retained, recorded_ids};
 use crate::config::{ElectionConfig, Part};
 use crate::election::lease_name;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Invariant {
-    /// No backend volume without a PV or an open journal entry.
+    /// No backend volume without a PV, a journal entry or a report, unless a restore orphaned it.
     NoLeak,
+    /// No report of a possible leak without a lasting fault, a restore or a change of request.
+    NoFalseAlarm,
     /// A bound or Retain volume is never deleted, and no claim is bound to a deleted one.
     NoLostData,
+    /// A volume that was ever bound is deleted only through its own PV's reclaim policy.
+    OnlyReclaimDeletes,
     /// No attachment without its VolumeAttachment.
     NoStrayAttachment,
+    /// A volume is not unpublished from a node whose VolumeAttachment says that it is attached.
+    NoLostAttachment,
     /// No driver call starts without the Lease.
     OneActor,
-    /// Once the faults stop, everything settles.
+    /// Every claim and attachment that can be served is served in time, whatever stays broken.
+    Served,
+    /// Once the passing faults stop, everything that can be cleaned up is.
     Settles,
     /// The controller neither panics nor exits.
     StaysUp,
@@ -47,7 +56,7 @@ impl World {
         if self.has_journal
             && let Some(name) = self.unaccounted_volume()
         {
-            self.violate(Invariant::NoLeak, format!("{name} has no PV and no journal entry"));
+            self.violate(Invariant::NoLeak, format!("{name} has no PV, entry or report"));
         }
         if let Some(detail) = self.stray_attachment() {
             self.violate(Invariant::NoStrayAttachment, detail);
@@ -55,40 +64,90 @@ impl World {
     }
 
     pub fn unaccounted_volume(&self) -> Option<String> {
+        let unaccounted = self.backend.volumes.iter().find(|volume| !self.accounts_for(volume));
+        unaccounted.map(|volume| format!("{} ({})", volume.name, volume.id))
+    }
+
+    fn accounts_for(&self, volume: &Volume) -> bool {
+        self.pv_of(volume).is_some()
+            || volume.is_orphan
+            || volume.is_in_use_elsewhere
+            || self.retained.contains(&volume.id)
+            || self.reports.all.contains(&volume.name)
+            || self.has_entry(&volume.name)
+    }
+
+    pub fn has_entry(&self, name: &str) -> bool {
         let journals = self.store.all(JOURNALS);
-        let mut volumes = self.backend.volumes.iter();
-        let unaccounted = volumes.find(|(name, volume)| {
-            self.store.get(VOLUMES, name).is_none_or(|pv| handle(&pv) != volume.id)
-                && !self.retained.contains(&volume.id)
-                && !journals.iter().flat_map(|j| journaled(j)).any(|entry| entry == *name)
-        });
-        unaccounted.map(|(name, _)| name.clone())
+        journals.iter().flat_map(|journal| entries(journal)).any(|entry| entry_name(entry) == name)
+    }
+
+    pub fn pv_of(&self, volume: &Volume) -> Option<Arc<Object>> {
+        self.store.get(VOLUMES, &volume.name).filter(|pv| handle(pv) == volume.id)
+    }
+
+    pub fn attachments_of(&self, pv: &str) -> Vec<Arc<Object>> {
+        let mut attachments = self.store.all(ATTACHMENTS);
+        attachments.retain(|attachment| attachment.text("/spec/source/persistentVolumeName") == pv);
+        attachments
+    }
+
+    /// The node IDs that a volume is published to, and that no VolumeAttachment will unpublish.
+    pub fn stray_ids(&self, volume: &Volume) -> Vec<String> {
+        let is_recorded = |id: &String| {
+            let attachments = self.attachments_of(&volume.name);
+            attachments.iter().any(|attachment| recorded_ids(attachment).contains(id))
+        };
+        volume.nodes.iter().filter(|id| !is_recorded(id)).cloned().collect()
     }
 
     fn stray_attachment(&self) -> Option<String> {
-        self.backend.volumes.iter().find_map(|(name, volume)| {
-            let stray = volume.nodes.iter().find(|id| {
-                self.store.get(ATTACHMENTS, &attachment_name(name, node_of(id))).is_none()
-            });
-            stray.map(|id| format!("{name} is published to {id} with no VolumeAttachment"))
+        self.backend.volumes.iter().find_map(|volume| {
+            let id = self.stray_ids(volume).pop()?;
+            Some(format!("{} is published to {id} with no VolumeAttachment", volume.name))
         })
     }
 
     /// Called as DeleteVolume is about to take effect.
     pub fn check_deletion(&mut self, id: &str) {
-        let in_use = |pv: &Object| is_retained(pv) || pv.text("/status/phase") == "Bound";
-        if self.retained.contains(id)
-            || self.store.all(VOLUMES).iter().any(|pv| handle(pv) == id && in_use(pv))
-        {
+        let Some(volume) = self.backend.volume(id) else { return };
+        let pv = self.pv_of(volume);
+        let is_in = |phase| pv.as_ref().is_some_and(|pv| pv.text("/status/phase") == phase);
+        if self.retained.contains(id) || is_in("Bound") || pv.as_deref().is_some_and(is_retained) {
             self.violate(Invariant::NoLostData, format!("{id} is bound or retained, yet deleted"));
+        } else if volume.was_bound && !is_in("Released") {
+            let detail = format!("{id} was once bound, and is deleted with no released PV");
+            self.violate(Invariant::OnlyReclaimDeletes, detail);
+        } else if volume.is_in_use_elsewhere {
+            let detail = format!("{id} is deleted, though its own PV is in another cluster");
+            self.violate(Invariant::OnlyReclaimDeletes, detail);
         }
     }
 
     /// Called as a claim is about to be bound.
     pub fn check_binding(&mut self, pv: &Object) {
-        if self.backend.volumes.get(pv.name()).is_none_or(|volume| volume.id != handle(pv)) {
+        if let Ok(volume) = self.backend.by_id(handle(pv)) {
+            (volume.was_bound, volume.is_orphan) = (true, false);
+        } else if !self.deleted_before_restore.contains(handle(pv)) {
             let detail = format!("{} is bound, but {} is gone", pv.name(), handle(pv));
             self.violate(Invariant::NoLostData, detail);
+        }
+    }
+
+    /// Called as ControllerUnpublishVolume starts.
+    pub fn check_unpublish(&mut self, id: &str, node_id: &String) {
+        let volume = self.backend.volume(id).filter(|volume| volume.nodes.contains(node_id));
+        let Some((volume, node)) = volume.zip(self.backend.find_machine(node_id).ok()) else {
+            return;
+        };
+        let victim = self.store.get(ATTACHMENTS, &attachment_name(&volume.name, node));
+        if let Some(victim) = victim.filter(|victim| {
+            !victim.is_terminating()
+                && is_attached(victim)
+                && recorded_ids(victim).contains(node_id)
+        }) {
+            let detail = format!("{} is attached, yet {node_id} is unpublished", victim.name());
+            self.violate(Invariant::NoLostAttachment, detail);
         }
     }
 
@@ -118,69 +177,12 @@ impl World {
             self.violate(Invariant::OneActor, format!("{process} calls {method} with no Lease"));
         }
     }
-
-    /// Something that is still left to do.
-    pub fn unsettled(&self) -> Option<String> {
-        let first = |resource: &str, fault: &dyn Fn(&Object) -> Option<&'static str>| {
-            self.store.all(resource).iter().find_map(|object| {
-                let fault =
-                    if object.is_terminating() { self.lingers(object) } else { fault(object) };
-                Some(format!("{resource}/{} {}", object.name(), fault?))
-            })
-        };
-        first(CLAIMS, &|claim| self.claim_fault(claim))
-            .or_else(|| first(VOLUMES, &|pv| self.volume_fault(pv)))
-            .or_else(|| first(ATTACHMENTS, &|attachment| self.attachment_fault(attachment)))
-            .or_else(|| first(SNAPSHOTS, &|_| None))
-            .or_else(|| first(JOURNALS, &|j| journaled(j).next().map(|_| "has an open entry")))
-            .or_else(|| self.unaccounted_volume().map(|name| format!("{name} has no PV")))
-    }
-
-    /// Only a PV that is still bound may stay terminating.
-    fn lingers(&self, object: &Object) -> Option<&'static str> {
-        let bound = !handle(object).is_empty() && object.text("/status/phase") == "Bound";
-        (!bound).then_some("is stuck on a finalizer")
-    }
-
-    fn claim_fault(&self, claim: &Object) -> Option<&'static str> {
-        let bytes = |pointer| chandler_crds::quantity::parse(claim.text(pointer)).ok();
-        if claim.text("/status/phase") != "Bound" {
-            Some("is not bound")
-        } else if bytes("/status/capacity/storage") < bytes("/spec/resources/requests/storage") {
-            Some("is not expanded")
-        } else {
-            None
-        }
-    }
-
-    fn volume_fault(&self, pv: &Object) -> Option<&'static str> {
-        if self.backend.volumes.get(pv.name()).is_none_or(|volume| volume.id != handle(pv)) {
-            Some("has no backend volume")
-        } else if pv.text("/status/phase") != "Bound" && !is_retained(pv) {
-            Some("is neither bound nor deleted")
-        } else {
-            None
-        }
-    }
-
-    fn attachment_fault(&self, attachment: &Object) -> Option<&'static str> {
-        let pv = attachment.text("/spec/source/persistentVolumeName");
-        if self.store.get(VOLUMES, pv).is_none_or(|pv| pv.is_terminating()) {
-            return None;
-        }
-        let nodes = self.backend.volumes.get(pv).into_iter().flat_map(|volume| &volume.nodes);
-        let published = BTreeSet::from_iter(nodes.map(|id| node_of(id)));
-        let attached = attachment.value["status"]["attached"] == Value::Bool(true);
-        (!attached || !published.contains(attachment.text("/spec/nodeName")))
-            .then_some("is not attached")
-    }
 }
 
 pub fn attachment_name(volume: &str, node: &str) -> String {
     format!("{volume}-on-{node}")
 }
 
-/// A node's ID is its name and a number, which changes when the machine is replaced.
-fn node_of(id: &str) -> &str {
-    id.split_once('#').unwrap().0
+pub fn is_attached(attachment: &Object) -> bool {
+    attachment.value["status"]["attached"] == Value::Bool(true)
 }

@@ -5,20 +5,31 @@
 //! `CHANDLER_SEEDS=1000..5000` picks the seeds; a failure prints the trace of its run.
 
 mod backend;
+mod backup;
+mod driver;
+mod hardship;
 mod invariants;
 mod kubernetes;
+mod lasting_scenarios;
+mod progress;
 mod replica;
+mod reports;
 mod run;
 mod scenarios;
+mod scheduler;
 mod server;
 mod store;
 mod users;
 mod weather;
 mod world;
 
+use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::ops::Range;
 
+use futures::future::join_all;
+
+use self::hardship::Hardship;
 use self::invariants::Invariant;
 use self::run::{Outcome, simulate};
 use self::weather::{Weather, happens};
@@ -26,14 +37,50 @@ use self::world::NODES;
 
 const SEEDS: Range<u64> = 0..1000;
 
-/// A few users, in random weather.
+/// A few users, in random weather, with the seed's hardships.
 fn storm(seed: u64, has_journal: bool) -> Outcome {
+    let hardships = Hardship::of_seed(seed);
     simulate(seed, Weather::random, async |world| {
+        world.lock().log(format_args!("{hardships:?}"));
         world.lock().has_journal = has_journal;
         world.lock().backend.full_zone = happens(30).then_some(NODES[0]);
-        let stories = (0..4).map(|n| users::story(world.clone(), format!("claim-{n}")));
-        futures::future::join_all(stories).await;
+        // Each hardship brings a user of its own.
+        let users = if hardships.is_empty() { 4 } else { 2 };
+        let stories = (0..users).map(|n| users::story(world.clone(), format!("claim-{n}")));
+        let hardships = hardships.iter().map(|hardship| hardship.play(&world));
+        tokio::join!(biased; join_all(hardships), join_all(stories));
     })
+}
+
+/// Prints one line for each kind of run.
+fn summarize(outcomes: &[Outcome]) {
+    let mut kinds = BTreeMap::<_, Vec<&Outcome>>::new();
+    for outcome in outcomes {
+        let kind = match Hardship::of_seed(outcome.seed)[..] {
+            [] => "Weather alone".to_owned(),
+            [one] => format!("{one:?}"),
+            _ => "Several".to_owned(),
+        };
+        kinds.entry(kind).or_default().push(outcome);
+    }
+    for (kind, outcomes) in kinds {
+        let total = |count: fn(&Outcome) -> u32| outcomes.iter().copied().map(count).sum::<u32>();
+        let slowest = outcomes.iter().max_by_key(|outcome| outcome.longest_wait).unwrap();
+        let mut violations = BTreeMap::<_, u32>::new();
+        for violation in outcomes.iter().filter_map(|outcome| outcome.violation.as_ref()) {
+            *violations.entry(violation.invariant).or_default() += 1;
+        }
+        println!(
+            "{kind}: {} seeds, {} volumes, {} crashes, {} reports, longest wait {:.0?} (seed {}), \
+             violations {violations:?}",
+            outcomes.len(),
+            total(|o| o.volumes),
+            total(|o| o.crashes),
+            total(|o| o.reports),
+            slowest.longest_wait,
+            slowest.seed,
+        );
+    }
 }
 
 fn chosen_seeds() -> Range<u64> {
@@ -54,9 +101,7 @@ fn the_invariants_hold_under_every_fault() {
         let workers = Vec::from_iter((0..threads).map(run));
         Vec::from_iter(workers.into_iter().flat_map(|worker| worker.join().unwrap()))
     });
-    let total = |count: fn(&Outcome) -> u32| outcomes.iter().map(count).sum::<u32>();
-    let (volumes, crashes) = (total(|o| o.volumes), total(|o| o.crashes));
-    println!("{} seeds, {volumes} volumes, {crashes} crashes", outcomes.len());
+    summarize(&outcomes);
 
     let failures = Vec::from_iter(outcomes.iter().filter(|outcome| outcome.violation.is_some()));
     for Outcome { seed, violation, .. } in &failures {
@@ -81,5 +126,5 @@ fn without_the_journal_the_simulation_finds_a_leak() {
     let leaks = |seed| {
         storm(seed, false).violation.is_some_and(|found| found.invariant == Invariant::NoLeak)
     };
-    assert!(SEEDS.into_iter().any(leaks));
+    assert!(SEEDS.filter(|&seed| Hardship::of_seed(seed).is_empty()).any(leaks));
 }

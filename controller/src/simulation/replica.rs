@@ -13,17 +13,19 @@ use prometheus_client::registry::Registry;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::backend::Connection;
+use super::driver::Connection;
 use super::invariants::Invariant;
 use super::server;
 use super::store::{ATTACHMENTS, CLAIMS, JOURNALS, VOLUMES};
 use super::weather::{happens, pick, up_to};
 use super::world::{NAMESPACE, Shared};
 use crate::Controller;
-use crate::config::{Config, ElectionConfig, Part, Retry};
+use crate::config::{Config, ElectionConfig, Part, PublishConfig, Retry};
 use crate::driver::{Dialed, Transport};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(4);
+/// Also the gap between polls of the backend's capacity and attachments.
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(8);
 /// Twice the lease duration, so that an outage can end on either side of a takeover.
 const LONGEST_OUTAGE: Duration = Duration::from_secs(30);
 
@@ -130,7 +132,7 @@ impl Process {
         let Some(fate) = self.crash_now() else { return Some(write()) };
         self.kill();
         if fate == Fate::Late {
-            sleep(patience - up_to(patience / 4)).await;
+            self.world.delay(patience - up_to(patience / 4)).await;
         }
         (fate != Fate::Lost).then(write)
     }
@@ -148,11 +150,12 @@ impl Process {
         }
     }
 
-    fn kill(&self) {
+    pub fn kill(&self) {
         self.log("SIGKILL");
         self.killed.cancel();
         let mut world = self.world.lock();
         world.crashes += 1;
+        world.disturb(Duration::ZERO);
         world.crashed.notify_waiters();
     }
 
@@ -195,6 +198,9 @@ impl Process {
         let until = Instant::now() + length;
         let outage = pick(&Outage::ALL);
         self.log(format_args!("{outage:?}, {length:?}"));
+        if !matches!(outage, Outage::Killed | Outage::Terminated) {
+            self.world.lock().disturb(length);
+        }
         match outage {
             Outage::Killed => self.kill(),
             Outage::Terminated => self.terminated.cancel(),
@@ -229,9 +235,17 @@ impl Process {
         for part in Part::ALL {
             let part = config.part_mut(part);
             part.timeout = CALL_TIMEOUT;
-            part.retry = Retry { start: Duration::from_millis(500), max: Duration::from_secs(8) };
+            part.retry = Retry { start: Duration::from_millis(500), max: LONGEST_BACK_OFF };
             part.election = Some(ElectionConfig::default());
         }
+        config.attacher.reconcile_interval = LONGEST_BACK_OFF;
+        config.capacity.poll_interval = LONGEST_BACK_OFF;
+        config.capacity.publish = self.world.lock().backend.zone_size.map(|_| PublishConfig {
+            namespace: NAMESPACE.to_owned(),
+            owner: None,
+            immediate_binding: false,
+            rate_limit: None,
+        });
         config
     }
 

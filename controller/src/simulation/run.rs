@@ -1,18 +1,24 @@
 //! One run of the simulation, from its seed to its verdict.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::sync::Once;
 use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::invariants::{Invariant, Violation};
 use super::weather::{Weather, up_to};
 use super::world::Shared;
-use super::{kubernetes, replica};
+use super::{kubernetes, replica, scheduler};
 
-/// Of simulated time, for the users to finish, and again for the calm after them.
+/// The longest that a claim or an attachment that can be served waits, counted from the end of the
+/// last passing fault, or from when it can be served if that is later.
+pub const SERVED_WITHIN: Duration = Duration::from_secs(90);
+/// How long cleaning up may take after the users have finished.
 const PATIENCE: Duration = Duration::from_mins(5);
+/// Only a scenario that waits for something that never comes takes this long.
+const LONGEST_STORY: Duration = Duration::from_hours(3);
 
 pub struct Outcome {
     pub seed: u64,
@@ -20,6 +26,10 @@ pub struct Outcome {
     pub trace: Vec<String>,
     pub volumes: u32,
     pub crashes: u32,
+    /// How many volumes were reported as possible leaks.
+    pub reports: u32,
+    /// The longest wait of those that [`SERVED_WITHIN`] bounds.
+    pub longest_wait: Duration,
 }
 
 impl Outcome {
@@ -51,12 +61,14 @@ async fn play(seed: u64, weather: Weather, users: impl AsyncFnOnce(Shared)) -> O
     let (world, panics) = (Shared::new(weather), count_panics());
     kubernetes::install(&mut world.lock());
     tokio::spawn(kubernetes::run(world.clone()));
+    tokio::spawn(scheduler::run(world.clone()));
     for name in ["left", "right"] {
         tokio::spawn(replica::keep_running(world.clone(), name));
     }
-    if timeout(PATIENCE, users(world.clone())).await.is_ok() {
+    let mut longest_wait = Duration::ZERO;
+    if timeout(LONGEST_STORY, users(world.clone())).await.is_ok() {
         sleep(up_to(Duration::from_secs(15))).await;
-        settle(&world).await;
+        longest_wait = settle(&world).await;
     } else {
         world.lock().violate(Invariant::Settles, "the users are still waiting".to_owned());
     }
@@ -70,27 +82,42 @@ async fn play(seed: u64, weather: Weather, users: impl AsyncFnOnce(Shared)) -> O
         trace: std::mem::take(&mut world.trace),
         volumes: world.backend.created,
         crashes: world.crashes,
+        reports: world.reports.all.len().try_into().unwrap(),
+        longest_wait,
     }
 }
 
-async fn settle(world: &Shared) {
-    world.lock().weather = Weather::default();
-    world.lock().log("calm");
-    let is_over = || {
-        let state = world.lock();
-        state.violation.is_some() || world.is_quiet() && state.unsettled().is_none()
-    };
-    let settled = async {
-        while !is_over() {
-            sleep(Duration::from_secs(1)).await;
+/// Ends the passing faults, and waits for all that can be done. Returns the longest wait of a user.
+async fn settle(shared: &Shared) -> Duration {
+    let calm = Instant::now();
+    shared.lock().weather = Weather::default();
+    shared.lock().log("calm");
+    let (mut waiting_since, mut longest_wait) = (BTreeMap::new(), Duration::ZERO);
+    loop {
+        {
+            let mut world = shared.lock();
+            let unserved = world.unserved();
+            waiting_since.retain(|what, _| unserved.contains(what));
+            for what in unserved {
+                let since = *waiting_since.entry(what.clone()).or_insert_with(Instant::now);
+                let wait = since.max(world.disturbed_until).elapsed();
+                longest_wait = longest_wait.max(wait);
+                if wait > SERVED_WITHIN {
+                    world.violate(Invariant::Served, what);
+                }
+            }
+            let left = world.unsettled();
+            if world.violation.is_some() || shared.is_quiet() && left.is_none() {
+                return longest_wait;
+            }
+            if calm.elapsed() > PATIENCE {
+                match world.unaccounted_volume() {
+                    Some(name) => world.violate(Invariant::NoLeak, format!("{name} has no PV")),
+                    None => world.violate(Invariant::Settles, left.unwrap_or("no rest".into())),
+                }
+            }
         }
-    };
-    if timeout(PATIENCE, settled).await.is_err() {
-        let mut world = world.lock();
-        match (world.unaccounted_volume(), world.unsettled()) {
-            (Some(name), _) => world.violate(Invariant::NoLeak, format!("{name} has no PV")),
-            (None, left) => world.violate(Invariant::Settles, left.unwrap_or("no rest".into())),
-        }
+        sleep(Duration::from_secs(1)).await;
     }
 }
 

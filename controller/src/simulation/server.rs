@@ -12,7 +12,7 @@ use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::Frame;
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 
 use super::replica::Process;
 use super::store::{self, JOURNALS, LEASES, NOT_FOUND, Object, Refused, VOLUMES};
@@ -25,7 +25,7 @@ type Body = UnsyncBoxBody<Bytes, Infallible>;
 const LONGEST_DELAY: Duration = Duration::from_secs(30);
 const LONGEST_STALL: Duration = Duration::from_secs(25);
 const BOOKMARK_INTERVAL: Duration = Duration::from_mins(1);
-/// Far below any limit that is asked for, so that lists have pages.
+/// Far below the usual limit, so that lists have pages.
 const PAGE_SIZE: usize = 3;
 
 /// A client whose requests come from `process`.
@@ -61,7 +61,7 @@ impl Request {
     fn new(head: &http::request::Parts, body: Bytes) -> Self {
         let path = Vec::from_iter(head.uri.path().split('/').skip(1));
         let path = &path[if path[0] == "api" { 2 } else { 3 }..];
-        let path = if path.first() == Some(&"namespaces") { &path[2..] } else { path };
+        let path = if path.len() > 2 && path[0] == "namespaces" { &path[2..] } else { path };
         let segment = |index: usize| path.get(index).copied().unwrap_or_default().to_owned();
         let query = head.uri.query().unwrap_or_default();
         let content_type = head.headers.get("content-type").map(|value| value.to_str().unwrap());
@@ -88,13 +88,21 @@ impl Request {
     }
 }
 
+/// A request ends with the kube-apiserver that took it.
 async fn serve(process: Arc<Process>, request: Request) -> Response<Body> {
+    let stopped = process.world.lock().server_stopped.clone();
+    let response = stopped.run_until_cancelled(answer(process, request)).await;
+    response.unwrap_or_else(|| respond(Err(Refused(503, "ServiceUnavailable", "etcd is down"))))
+}
+
+async fn answer(process: Arc<Process>, request: Request) -> Response<Body> {
     if request.resource == "events" {
+        process.world.lock().note_event(&serde_json::from_slice(&request.body).unwrap());
         return respond(Ok(request.body));
     }
     let weather = process.world.lock().weather;
     let delay = async || match happens(weather.slow_request) {
-        true => sleep(up_to(pick(&[LONGEST_DELAY / 10, LONGEST_DELAY]))).await,
+        true => process.world.delay(up_to(pick(&[LONGEST_DELAY / 10, LONGEST_DELAY]))).await,
         false => latency().await,
     };
     let _busy = (request.resource != LEASES).then(|| process.world.busy());
@@ -164,8 +172,9 @@ fn list(world: &mut World, request: &Request) -> Bytes {
     }
     let objects = objects.into_values().flatten();
     let mut rest = objects.filter(|object| object.name() > after && request.selects(object));
-    let page = Vec::from_iter(rest.by_ref().take(PAGE_SIZE));
-    let next = rest.next().map(|_| format!("{version}/{}", page[PAGE_SIZE - 1].name()));
+    let size = request.parameter("limit").parse().unwrap_or(PAGE_SIZE).min(PAGE_SIZE);
+    let page = Vec::from_iter(rest.by_ref().take(size));
+    let next = rest.next().map(|_| format!("{version}/{}", page[size - 1].name()));
     let metadata =
         json!({ "resourceVersion": version.to_string(), "continue": next.unwrap_or_default() });
     let items = Vec::from_iter(page.iter().map(|object| str::from_utf8(&object.json).unwrap()));
@@ -215,12 +224,13 @@ fn watch(process: Arc<Process>, request: Request) -> Response<Body> {
         let versions = object.map(|o| o.text("/metadata/resourceVersion").parse::<u64>().unwrap());
         versions.min().map_or(0, |oldest| oldest - 1)
     });
+    let stopped = watcher.process.world.lock().server_stopped.clone().cancelled_owned();
     let lines = stream::unfold(watcher, |mut watcher| async move {
         let line = watcher.next().await?;
         watcher.process.reachable().await;
         Some((Ok(Frame::data(line.into())), watcher))
     });
-    Response::new(StreamBody::new(lines.fuse()).boxed_unsync())
+    Response::new(StreamBody::new(lines.take_until(stopped).fuse()).boxed_unsync())
 }
 
 struct Watcher {
@@ -250,7 +260,7 @@ impl Watcher {
         };
         let weather = self.process.world.lock().weather;
         if happens(weather.stalled_watch) {
-            sleep(up_to(pick(&[LONGEST_STALL / 10, LONGEST_STALL]))).await;
+            self.process.world.delay(up_to(pick(&[LONGEST_STALL / 10, LONGEST_STALL]))).await;
         }
         self.process.caught_up(&self.request.resource).await;
         latency().await;
@@ -269,7 +279,8 @@ impl Watcher {
         let collection = store.collection(&self.request.resource);
         let start = collection.history.partition_point(|change| change.version <= self.seen);
         let next = collection.history[start..].iter().find(|c| self.request.selects(&c.object));
-        self.seen = next.map_or(current, |change| change.version);
+        // A watch from a version that lies ahead is accepted, and waits for it in silence.
+        self.seen = next.map_or(current.max(self.seen), |change| change.version);
         next.map(|change| (change.kind, change.object.clone()))
             .ok_or_else(|| collection.changed.clone())
     }

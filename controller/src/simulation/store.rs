@@ -10,9 +10,13 @@ use tokio::sync::Notify;
 use crate::clock;
 
 pub const ATTACHMENTS: &str = "volumeattachments";
+pub const CAPACITIES: &str = "csistoragecapacities";
 pub const CLAIMS: &str = "persistentvolumeclaims";
+pub const CLASSES: &str = "storageclasses";
+pub const CSI_NODES: &str = "csinodes";
 pub const JOURNALS: &str = "provisionjournals";
 pub const LEASES: &str = "leases";
+pub const PODS: &str = "pods";
 pub const SNAPSHOTS: &str = "volumesnapshots";
 pub const VOLUMES: &str = "persistentvolumes";
 
@@ -45,6 +49,16 @@ impl Object {
         self.text("/metadata/uid")
     }
 
+    /// Empty if there is none.
+    pub fn annotation(&self, name: &str) -> &str {
+        self.value["metadata"]["annotations"][name].as_str().unwrap_or_default()
+    }
+
+    /// The quantity at a JSON pointer.
+    pub fn bytes(&self, pointer: &str) -> Option<i64> {
+        chandler_crds::quantity::parse(self.text(pointer)).ok()
+    }
+
     pub fn is_terminating(&self) -> bool {
         !self.text("/metadata/deletionTimestamp").is_empty()
     }
@@ -59,26 +73,34 @@ fn finalizers(object: &Value) -> &[Value] {
 }
 
 /// A watch event.
+#[derive(Clone)]
 pub struct Change {
     pub version: u64,
     pub kind: &'static str,
     pub object: Arc<Object>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Collection {
     pub objects: BTreeMap<String, Arc<Object>>,
     pub history: Vec<Change>,
     pub changed: Arc<Notify>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Store {
     pub version: u64,
+    /// How many objects have ever been created. No restore takes it back, so UIDs never repeat.
+    created: u64,
     collections: BTreeMap<String, Collection>,
 }
 
 impl Store {
+    /// Goes back to an earlier state, revision included.
+    pub fn restore(&mut self, backup: Self) {
+        *self = Self { created: self.created, ..backup };
+    }
+
     pub fn collection(&mut self, resource: &str) -> &mut Collection {
         self.collections.entry(resource.to_owned()).or_default()
     }
@@ -93,7 +115,8 @@ impl Store {
     }
 
     pub fn create(&mut self, resource: &str, mut object: Value) -> Result<Arc<Object>, Refused> {
-        let serial = self.version + 1;
+        self.created += 1;
+        let serial = self.created;
         let metadata = &mut object["metadata"];
         if let (None, Some(prefix)) = (metadata["name"].as_str(), metadata["generateName"].as_str())
         {

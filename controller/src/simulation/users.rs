@@ -6,10 +6,10 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::invariants::attachment_name;
-use super::kubernetes::{IMMEDIATE, LATE, RETAINING, bound_to, csi_node};
-use super::store::{ATTACHMENTS, CLAIMS, Object, SNAPSHOTS, VOLUMES};
+use super::kubernetes::{IMMEDIATE, LATE, RETAINING, add_node_id, bound_to};
+use super::store::{ATTACHMENTS, CLAIMS, Object, PODS, SNAPSHOTS, VOLUMES};
 use super::weather::{happens, pick, up_to};
-use super::world::{DRIVER, NAMESPACE, NODES, Shared, World, is_retained};
+use super::world::{DRIVER, NAMESPACE, NODES, Shared, World, is_retained, volume_name};
 use crate::names::SELECTED_NODE;
 
 const USER: &str = "user";
@@ -18,7 +18,7 @@ const USER: &str = "user";
 pub struct Claim {
     world: Shared,
     name: String,
-    volume: String,
+    pub volume: String,
 }
 
 /// The life of one claim.
@@ -34,7 +34,7 @@ pub async fn story(world: Shared, name: String) {
             6 => claim.bind_elsewhere(),
             7 => claim.expand(),
             8 => claim.retain(),
-            9 => replace_node(&mut world.lock(), pick(&NODES)),
+            9 => add_node_id(&mut world.lock(), pick(&NODES)),
             10 => claim.copy().await,
             _ => {
                 claim.delete();
@@ -60,19 +60,42 @@ pub async fn story(world: Shared, name: String) {
 
 /// Waits for milliseconds or for seconds, so that the next act can fall anywhere in an operation.
 /// A crash often ends the wait: what users do while nobody leads is the hardest to recover from.
-async fn a_while(world: &Shared) {
+pub async fn a_while(world: &Shared) {
     let wait = up_to(Duration::from_millis(pick(&[60, 300, 2000, 10_000, 25_000])));
     let crashed = if fastrand::bool() { world.lock().crashed.clone() } else { Arc::default() };
     tokio::time::timeout(wait, crashed.notified()).await.ok();
 }
 
-fn replace_node(world: &mut World, name: &str) {
-    world.remove("admin", "csinodes", name);
-    world.add("admin", "csinodes", csi_node(name, world.store.version));
+/// Makes a Pending pod with a late claim of each size, in GiB.
+pub fn create_pod(world: &Shared, name: &str, sizes: &[u8]) -> Vec<Claim> {
+    let names = Vec::from_iter((0..sizes.len()).map(|n| format!("{name}-{n}")));
+    let volume = |name| json!({ "name": name, "persistentVolumeClaim": { "claimName": name } });
+    let claims = names.iter().zip(sizes);
+    let claims =
+        claims.map(|(name, &size)| Claim::of_size(world, name, LATE, size, None)).collect();
+    let pod = json!({
+        "metadata": { "name": name, "namespace": NAMESPACE },
+        "spec": { "volumes": Vec::from_iter(names.iter().map(volume)) },
+        "status": { "phase": "Pending" },
+    });
+    world.lock().add(USER, PODS, pod);
+    claims
 }
 
 impl Claim {
     pub fn create(world: &Shared, name: &str, class: &str, source: Option<Value>) -> Self {
+        // A copy has room for a source that has been expanded.
+        Self::of_size(world, name, class, if source.is_some() { 2 } else { 1 }, source)
+    }
+
+    /// The size is in GiB.
+    pub fn of_size(
+        world: &Shared,
+        name: &str,
+        class: &str,
+        size: u8,
+        source: Option<Value>,
+    ) -> Self {
         let annotations = json!({ "volume.kubernetes.io/storage-provisioner": DRIVER });
         let mut claim = json!({
             "apiVersion": "v1",
@@ -82,15 +105,14 @@ impl Claim {
                 "accessModes": ["ReadWriteMany"],
                 "volumeMode": "Filesystem",
                 "storageClassName": class,
-                "resources": { "requests": { "storage": "1Gi" } },
+                "resources": { "requests": { "storage": format!("{size}Gi") } },
             },
             "status": { "phase": "Pending" },
         });
         if let Some(source) = source {
             claim["spec"]["dataSource"] = source;
-            claim["spec"]["resources"]["requests"]["storage"] = "2Gi".into();
         }
-        let volume = format!("pvc-{}", world.lock().add(USER, CLAIMS, claim).unwrap().uid());
+        let volume = volume_name(&world.lock().add(USER, CLAIMS, claim).unwrap());
         Self { world: world.clone(), name: name.to_owned(), volume }
     }
 
@@ -105,6 +127,10 @@ impl Claim {
 
     pub fn is_bound(&self) -> bool {
         self.pv().is_some_and(|pv| pv.text("/status/phase") == "Bound")
+    }
+
+    pub fn has_entry(&self) -> bool {
+        self.world.lock().has_entry(&self.volume)
     }
 
     fn edit(&self, patch: &Value) {
@@ -128,9 +154,11 @@ impl Claim {
     }
 
     pub fn detach(&self) {
-        for node in NODES {
-            self.world.lock().remove(USER, ATTACHMENTS, &attachment_name(&self.volume, node));
-        }
+        NODES.into_iter().for_each(|node| self.detach_from(node));
+    }
+
+    pub fn detach_from(&self, node: &str) {
+        self.world.lock().remove(USER, ATTACHMENTS, &attachment_name(&self.volume, node));
     }
 
     pub fn expand(&self) {

@@ -3,21 +3,25 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 use tokio::sync::Notify;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::backend::Backend;
 use super::invariants::Violation;
 use super::replica::{CrashPoint, Process};
-use super::store::{self, JOURNALS, Object, Store, VOLUMES};
+use super::reports::Reports;
+use super::store::{self, CLAIMS, JOURNALS, Object, Store, VOLUMES};
 use super::weather::Weather;
 use crate::config::Part;
 use crate::election::lease_name;
+use crate::names::{PUBLISHED, SELECTED_NODE};
 
 pub const DRIVER: &str = "sim.csi.chandler.dev";
 pub const NAMESPACE: &str = "default";
@@ -35,6 +39,14 @@ pub struct World {
     pub store: Store,
     pub backend: Backend,
     pub weather: Weather,
+    /// When the last passing fault so far ends.
+    pub disturbed_until: Instant,
+    /// Cancelled while kube-apiserver is down.
+    pub server_stopped: CancellationToken,
+    pub restores: u32,
+    /// The handles of PVs that a restore brought back after their volumes were deleted.
+    pub deleted_before_restore: BTreeSet<String>,
+    pub reports: Reports,
     /// Whether the journal's CRD is installed.
     pub has_journal: bool,
     /// A crash that is planned rather than left to the weather.
@@ -55,6 +67,7 @@ pub struct World {
     pub condemned: BTreeSet<String>,
     /// Wakes the simulated kube-controller-manager.
     pub changed: Arc<Notify>,
+    written: Arc<Notify>,
     pub violation: Option<Violation>,
     pub trace: Vec<String>,
     started: Instant,
@@ -73,6 +86,11 @@ impl Shared {
             store: Store::default(),
             backend: Backend::default(),
             weather,
+            disturbed_until: Instant::now(),
+            server_stopped: CancellationToken::new(),
+            restores: 0,
+            deleted_before_restore: BTreeSet::new(),
+            reports: Reports::default(),
             has_journal: true,
             crash_point: None,
             plants_panic: false,
@@ -85,6 +103,7 @@ impl Shared {
             retained: BTreeSet::new(),
             condemned: BTreeSet::new(),
             changed: Arc::default(),
+            written: Arc::default(),
             violation: None,
             trace: vec![format!("{weather:?}")],
             started: Instant::now(),
@@ -104,6 +123,23 @@ impl Shared {
     pub fn is_quiet(&self) -> bool {
         self.in_flight.is_empty()
     }
+
+    /// Waits out a delay that is a fault.
+    pub async fn delay(&self, length: Duration) {
+        self.lock().disturb(length);
+        sleep(length).await;
+    }
+
+    /// Waits for the write that makes `condition` hold. Says whether it came within `limit`.
+    pub async fn wait_for(&self, limit: Duration, condition: impl Fn() -> bool) -> bool {
+        let written = self.lock().written.clone();
+        let wait = async {
+            while !condition() {
+                written.notified().await;
+            }
+        };
+        timeout(limit, wait).await.is_ok()
+    }
 }
 
 impl World {
@@ -111,12 +147,36 @@ impl World {
         self.trace.push(format!("{:>7} {line}", self.started.elapsed().as_millis()));
     }
 
+    /// Notes a passing fault that begins now.
+    pub fn disturb(&mut self, length: Duration) {
+        self.disturbed_until = self.disturbed_until.max(Instant::now() + length);
+    }
+
     /// Follows up on any write to the store.
     pub fn wrote(&mut self, who: impl Display, what: &str, resource: &str, object: &Object) {
         let gone = self.store.get(resource, object.name()).is_none();
         let detail = match resource {
             _ if gone => "gone".to_owned(),
-            JOURNALS => Vec::from_iter(journaled(object)).join(" "),
+            JOURNALS => Vec::from_iter(entries(object).map(describe_entry)).join(", "),
+            store::CAPACITIES => format!(
+                "{} has {:?}, at most {:?}",
+                object.text("/nodeTopology/matchLabels/zone"),
+                object.text("/capacity"),
+                object.text("/maximumVolumeSize")
+            ),
+            CLAIMS => format!(
+                "{}, {}, node {:?}, {} finalizers",
+                volume_name(object),
+                object.text("/status/phase"),
+                object.annotation(SELECTED_NODE),
+                object.finalizers().len()
+            ),
+            store::ATTACHMENTS => format!(
+                "attached {}, records {:?}, {} finalizers",
+                object.value["status"]["attached"],
+                recorded_ids(object),
+                object.finalizers().len()
+            ),
             _ => format!(
                 "phase {:?}, {} finalizers",
                 object.text("/status/phase"),
@@ -130,8 +190,14 @@ impl World {
         if gone && resource == store::SNAPSHOTS {
             self.backend.snapshots.remove(object.uid());
         }
+        match resource {
+            CLAIMS => self.reports.note_claim(object),
+            JOURNALS if !gone => self.note_journal(object),
+            _ => {}
+        }
         self.check_safety();
         self.changed.notify_one();
+        self.written.notify_waiters();
     }
 
     /// Creates an object, unless its name is taken.
@@ -181,8 +247,34 @@ pub fn is_retained(volume: &Object) -> bool {
     volume.text("/spec/persistentVolumeReclaimPolicy") == "Retain"
 }
 
-/// The names of the volumes that a journal object has open entries for.
-pub fn journaled(journal: &Object) -> impl Iterator<Item = &str> {
-    let entries = journal.value["spec"]["entries"].as_array().into_iter().flatten();
-    entries.map(|entry| entry["volumeName"].as_str().unwrap())
+/// The name of the volume that is made for a claim.
+pub fn volume_name(claim: &Object) -> String {
+    format!("pvc-{}", claim.uid())
+}
+
+/// The node IDs that a VolumeAttachment says it may have been published to.
+pub fn recorded_ids(attachment: &Object) -> Vec<String> {
+    let published: Vec<Value> =
+        serde_json::from_str(attachment.annotation(PUBLISHED)).unwrap_or_default();
+    published.iter().map(|entry| entry["nodeID"].as_str().unwrap().to_owned()).collect()
+}
+
+/// A journal object's entries, those that were given up included.
+pub fn entries(journal: &Object) -> impl Iterator<Item = &Value> {
+    journal.value["spec"]["entries"].as_array().into_iter().flatten()
+}
+
+/// The name of the volume that a journal entry asks for.
+pub fn entry_name(entry: &Value) -> &str {
+    entry["volumeName"].as_str().unwrap()
+}
+
+pub fn is_given_up(entry: &Value) -> bool {
+    entry.get("givenUp").is_some()
+}
+
+fn describe_entry(entry: &Value) -> String {
+    let fields = ["selectedNode", "discard", "givenUp"].into_iter();
+    let fields = fields.filter_map(|field| Some(format!(" {field}={}", entry.get(field)?)));
+    format!("{}{}", entry_name(entry), String::from_iter(fields))
 }

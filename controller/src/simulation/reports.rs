@@ -1,0 +1,70 @@
+//! The controller's reports of possible leaks, each of which must have a cause.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use super::invariants::Invariant;
+use super::store::Object;
+use super::world::{World, entries, entry_name, is_given_up, volume_name};
+use crate::names::SELECTED_NODE;
+
+/// Everything here is by the name of a volume.
+#[derive(Default)]
+pub struct Reports {
+    /// Those that an event or a stored entry has reported.
+    pub all: BTreeSet<String>,
+    /// Those that an event has reported.
+    pub announced: BTreeSet<String>,
+    /// Those whose entries were copied in from another cluster.
+    pub copied: BTreeSet<String>,
+    /// Those that have come to need another request than at first.
+    pub changed: BTreeSet<String>,
+    first_nodes: BTreeMap<String, String>,
+}
+
+impl Reports {
+    pub fn note_claim(&mut self, claim: &Object) {
+        let (name, node) = (volume_name(claim), claim.annotation(SELECTED_NODE));
+        match self.first_nodes.get(&name) {
+            Some(first) if first != node => drop(self.changed.insert(name)),
+            None if !node.is_empty() => drop(self.first_nodes.insert(name, node.to_owned())),
+            _ => {}
+        }
+    }
+}
+
+impl World {
+    pub fn note_event(&mut self, event: &Value) {
+        if event["reason"] != "PossibleLeak" || event["type"] != "Warning" {
+            return;
+        }
+        let message = event["message"].as_str().unwrap();
+        self.log(format_args!("event: {message}"));
+        let mut words = message.split(|c: char| !c.is_ascii_alphanumeric() && c != '-');
+        let name = words.find(|word| word.starts_with("pvc-")).expect("a report names its volume");
+        self.reports.announced.insert(name.to_owned());
+        self.note_report(name);
+    }
+
+    /// An entry that was given up has a Cleanup row, also if a crash loses its event.
+    pub fn note_journal(&mut self, journal: &Object) {
+        for entry in entries(journal).filter(|entry| is_given_up(entry)) {
+            self.note_report(entry_name(entry));
+        }
+    }
+
+    fn note_report(&mut self, name: &str) {
+        let is_new = self.reports.all.insert(name.to_owned());
+        if is_new && !self.may_never_settle(name) && !self.reports.changed.contains(name) {
+            self.violate(Invariant::NoFalseAlarm, format!("{name} is reported for no cause"));
+        }
+    }
+
+    /// Whether something that lasts may keep the driver from ever answering a stored request.
+    pub fn may_never_settle(&self, name: &str) -> bool {
+        self.restores > 0
+            || self.backend.troubled.contains(name)
+            || self.reports.copied.contains(name)
+    }
+}
