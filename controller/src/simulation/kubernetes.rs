@@ -71,6 +71,8 @@ pub fn register(world: &mut World, node: &str) {
 /// Takes the driver off a node, which changes the zones that any pending claim would ask for.
 fn unregister(world: &mut World, node: &str) {
     world.remove("kubelet", CSI_NODES, node);
+    let machines = world.backend.machines.iter().filter(|(_, owner)| *owner == node);
+    world.reports.former_ids.extend(machines.map(|(id, _)| id.clone()));
     let claims = world.store.all(CLAIMS);
     world.reports.changed.extend(claims.iter().map(|claim| volume_name(claim)));
 }

@@ -4,15 +4,18 @@
 
 use std::time::Duration;
 
+use serde_json::json;
 use tokio::time::sleep;
 
 use super::backend::DeadNode;
 use super::backup::{Backup, Origin, Replicas, copy_journal};
 use super::hardship::{MISTYPED, TOO_LARGE, add_mistyped_class, mend_class};
 use super::invariants::{Invariant, attachment_name, is_attached};
-use super::kubernetes::{IMMEDIATE, LATE, delete_node, limit_capacity, register, replace_machine};
+use super::kubernetes::{
+    IMMEDIATE, LATE, add_class, delete_node, limit_capacity, register, replace_machine,
+};
 use super::run::{Outcome, SERVED_WITHIN, simulate};
-use super::store::{ATTACHMENTS, CLAIMS, JOURNALS, SNAPSHOTS, VOLUMES};
+use super::store::{ATTACHMENTS, CLASSES, JOURNALS, SNAPSHOTS, VOLUMES};
 use super::users::{Claim, create_pod, take_snapshot};
 use super::weather::Weather;
 use super::world::{NODES, Shared, is_retained};
@@ -182,17 +185,17 @@ fn a_restored_claim_that_moves_during_its_create_keeps_its_volume() {
 }
 
 #[test]
-fn replicas_that_outlive_a_restore_serve_a_new_claim() {
+fn replicas_that_outlive_a_restore_serve_a_new_class() {
     play(async |world| {
         let backup = Backup::take(&mut world.lock());
-        Claim::create(&world, "before", IMMEDIATE, None);
         sleep(TWO_ATTEMPTS).await;
         for _ in 0..200 {
-            world.lock().touch(CLAIMS, "before");
+            world.lock().touch(CLASSES, IMMEDIATE);
         }
         sleep(TWO_ATTEMPTS).await;
         backup.restore(&world, Replicas::LeftRunning).await;
-        Claim::create(&world, "after", IMMEDIATE, None);
+        add_class(&mut world.lock(), "new", "Immediate", "Delete", json!({}));
+        Claim::create(&world, "claim", "new", None);
     });
 }
 

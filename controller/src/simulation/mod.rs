@@ -2,7 +2,8 @@
 //! a model of Kubernetes and of a driver, on a paused clock.
 //!
 //! A seed fixes the users' acts, the faults and every delay. `CHANDLER_SEEDS=17` or
-//! `CHANDLER_SEEDS=1000..5000` picks the seeds; a failure prints the trace of its run.
+//! `CHANDLER_SEEDS=1000..5000` picks the seeds; a failure prints the trace of its run, and so does
+//! a single seed with `--nocapture`.
 
 mod backend;
 mod backup;
@@ -109,6 +110,9 @@ fn the_invariants_hold_under_every_fault() {
     }
     if let Some(shortest) = failures.iter().min_by_key(|outcome| outcome.trace.len()) {
         shortest.assert_sound();
+    }
+    if let [only] = &outcomes[..] {
+        println!("{}", only.trace.join("\n"));
     }
 }
 

@@ -26,7 +26,7 @@ pub struct Outcome {
     pub trace: Vec<String>,
     pub volumes: u32,
     pub crashes: u32,
-    /// How many volumes were reported as possible leaks.
+    /// How many possible leaks were reported.
     pub reports: u32,
     /// The longest wait of those that [`SERVED_WITHIN`] bounds.
     pub longest_wait: Duration,
@@ -82,7 +82,7 @@ async fn play(seed: u64, weather: Weather, users: impl AsyncFnOnce(Shared)) -> O
         trace: std::mem::take(&mut world.trace),
         volumes: world.backend.created,
         crashes: world.crashes,
-        reports: world.reports.all.len().try_into().unwrap(),
+        reports: u32::try_from(world.reports.all.len()).unwrap() + world.reports.unpublishes,
         longest_wait,
     }
 }

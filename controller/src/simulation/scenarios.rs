@@ -95,6 +95,23 @@ fn a_dead_leaders_late_write_never_deletes_a_rescued_volume() {
 }
 
 #[test]
+fn a_dead_leaders_late_close_never_ends_an_entry_that_its_successor_has_replayed() {
+    for writes_before in 0..3 {
+        let outcome = simulate(0, Weather::default, async |world| {
+            // The entry is stored, the request is refused, and the third write ends the entry.
+            world.lock().backend.is_refusing = true;
+            world.lock().crash_point = Some(CrashPoint { writes_before: 2, fate: Fate::Late });
+            Claim::create(&world, "claim", IMMEDIATE, None);
+            until(|| world.lock().crashes > 0).await;
+            world.lock().backend.is_refusing = false;
+            world.lock().crash_point = Some(CrashPoint { writes_before, fate: Fate::Done });
+            sleep(AFTERMATH).await;
+        });
+        outcome.assert_sound();
+    }
+}
+
+#[test]
 fn a_new_leader_that_still_sees_the_claim_pending_never_deletes_a_rescued_volume() {
     let outcome = simulate(0, Weather::default, async |world| {
         sleep(Duration::from_secs(5)).await;

@@ -191,6 +191,7 @@ impl World {
             self.backend.snapshots.remove(object.uid());
         }
         match resource {
+            CLAIMS | store::SNAPSHOTS if gone => self.note_source_gone(object),
             CLAIMS => self.reports.note_claim(object),
             JOURNALS if !gone => self.note_journal(object),
             _ => {}
