@@ -9,7 +9,8 @@ use kube::client::Body;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tokio::sync::SemaphorePermit;
+use tokio::sync::{Notify, SemaphorePermit};
+use tokio::time::sleep;
 
 use super::error::Status;
 use super::throttle::{Bucket, Gate};
@@ -17,7 +18,10 @@ use super::{ApiError, ObjectId, ObjectKey, Refusal, Resource};
 use crate::config::RateLimit;
 use crate::election::Term;
 
-/// kube-apiserver gives up on a write after 34 s; this outlasts it, so that no write lands later.
+/// The query parameter of every write. kube-apiserver counts it from the request's arrival, whereas
+/// its own limit of 34 s begins only after up to 15 s in a queue of priority and fairness.
+pub const WRITE_TIMEOUT: &str = "timeout=34s";
+/// This outlasts [`WRITE_TIMEOUT`], so that kube-apiserver gives up on a write before we do.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(40);
 /// How often one request is sent again after a 429.
 const THROTTLED_RETRIES: u32 = 10;
@@ -32,6 +36,8 @@ pub struct Api {
     bucket: Option<Arc<Bucket>>,
     term: Option<Term>,
     background: bool,
+    /// Tells every watch that one of them has seen its resource's version go back.
+    pub(super) went_back: Arc<Notify>,
 }
 
 /// A partial write.
@@ -139,9 +145,13 @@ impl Request {
     }
 
     fn to_http(&self) -> Result<http::Request<Body>, ApiError> {
+        let uri = match self.method {
+            Method::GET => self.path.clone(),
+            _ => format!("{}?{WRITE_TIMEOUT}", self.path),
+        };
         let builder = http::Request::builder()
             .method(&self.method)
-            .uri(&self.path)
+            .uri(uri)
             .header(header::ACCEPT, self.accept);
         let request = match &self.body {
             Some((content_type, body)) => {
@@ -163,7 +173,14 @@ impl Request {
 
 impl Api {
     pub fn new(client: kube::Client) -> Self {
-        Self { client, gate: Arc::new(Gate::new()), bucket: None, term: None, background: false }
+        Self {
+            client,
+            gate: Arc::new(Gate::new()),
+            bucket: None,
+            term: None,
+            background: false,
+            went_back: Arc::default(),
+        }
     }
 
     /// A handle with a fixed rate of its own, if one is given.
@@ -311,7 +328,7 @@ impl Api {
         Ok(self.send(request, false).await?.0)
     }
 
-    /// Sends a request, again while the server answers 429, and returns a successful response.
+    /// Sends a request, again while a 429 calls for that, and returns a successful response.
     async fn send(
         &self,
         request: &Request,
@@ -325,26 +342,56 @@ impl Api {
                 return Err(request.error(Refusal::Rejected, "the Lease has run out"));
             }
             let response = within_deadline(request, self.client.send(request.to_http()?)).await?;
-            match response.status() {
-                code if code.is_success() => return Ok((response, slot)),
-                StatusCode::TOO_MANY_REQUESTS if retries < THROTTLED_RETRIES => {
-                    self.gate.refused(slot, retry_after(&response));
-                    retries += 1;
+            let (code, pause) = (response.status(), retry_after(&response));
+            if code.is_success() {
+                return Ok((response, slot));
+            }
+            let body = read(request, response).await?;
+            let status = serde_json::from_slice(&body).ok();
+            let status = status.filter(|status: &Status| status.kind == "Status");
+            let may_retry = code == StatusCode::TOO_MANY_REQUESTS && retries < THROTTLED_RETRIES;
+            match may_retry.then(|| Throttled::judge(request, takes_slot, status.is_some())) {
+                Some(Throttled::PauseAll) => self.gate.refused(slot, pause),
+                Some(Throttled::WaitAlone) => {
+                    drop(slot);
+                    sleep(pause).await;
                 }
-                code => {
-                    let body = read(request, response).await?;
-                    let plain = || Status {
+                Some(Throttled::GiveUp) | None => {
+                    let status = status.unwrap_or_else(|| Status {
                         message: format!("{code}: {}", String::from_utf8_lossy(&body).trim()),
                         ..Status::default()
-                    };
-                    let status = serde_json::from_slice(&body).unwrap_or_else(|_| plain());
-                    return Err(ApiError::from_status(
-                        request.verb,
-                        request.resource,
-                        &Status { code: code.as_u16(), ..status },
-                    ));
+                    });
+                    let status = Status { code: code.as_u16(), ..status };
+                    return Err(ApiError::from_status(request.verb, request.resource, &status));
                 }
             }
+            retries += 1;
+        }
+    }
+}
+
+/// What follows a 429.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Throttled {
+    /// The request fails.
+    GiveUp,
+    /// The request waits and is sent again.
+    WaitAlone,
+    /// Every request waits, and fewer are sent at once afterwards.
+    PauseAll,
+}
+
+impl Throttled {
+    /// Priority and fairness refuses in plain text, before it reads the request. A `Status` comes
+    /// from later on, and is about one object, tenant or resource: from an admission plugin or
+    /// webhook for a write, and from a watch cache that is still filling for a read.
+    fn judge(request: &Request, is_operation: bool, has_status: bool) -> Self {
+        if request.resource == Resource::EVENTS || (has_status && request.method != Method::GET) {
+            Self::GiveUp
+        } else if is_operation && !has_status {
+            Self::PauseAll
+        } else {
+            Self::WaitAlone
         }
     }
 }
@@ -368,7 +415,7 @@ fn retry_after(response: &Response<Body>) -> Duration {
         .headers()
         .get(header::RETRY_AFTER)
         .and_then(|value| value.to_str().ok()?.parse().ok());
-    Duration::from_secs(seconds.unwrap_or(1u64).min(60))
+    Duration::from_secs(seconds.unwrap_or(1u64).clamp(1, 60))
 }
 
 fn absent_if_not_found<T>(result: Result<T, ApiError>) -> Result<Option<T>, ApiError> {

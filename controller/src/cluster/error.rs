@@ -36,6 +36,7 @@ pub enum Refusal {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Status {
+    pub kind: String,
     pub code: u16,
     pub reason: String,
     pub message: String,

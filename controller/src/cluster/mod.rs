@@ -8,10 +8,15 @@ mod error;
 mod object;
 mod resource;
 mod throttle;
+mod version;
 mod watch;
 
-pub use api::{Api, Patch, Query};
+#[cfg(test)]
+mod tests;
+
+pub use api::{Api, Patch, Query, WRITE_TIMEOUT};
 pub use error::{ApiError, Refusal};
 pub use object::{ObjectId, ObjectKey, Uid};
 pub use resource::Resource;
+pub use version::Version;
 pub use watch::{Event, Listed, Need, Watch};

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::config::RateLimit;
 
-/// Each request in flight takes a connection. More than this only queue inside kube-apiserver.
+/// More requests than this only queue inside kube-apiserver.
 const MAX_IN_FLIGHT: usize = 24;
 /// How long a narrowed bound must go without a 429 before it doubles. Each try that overshoots
 /// costs everyone a pause of a second or more.
@@ -60,7 +60,7 @@ impl Gate {
         }
     }
 
-    /// Holds back every request, since the server asked one of them to wait.
+    /// Holds back every request, since kube-apiserver is too busy for an operation's.
     ///
     /// The bound shrinks to the other requests in flight. Otherwise all would be sent at once after
     /// the pause, most would be refused again, and the server would ask for ever longer pauses.

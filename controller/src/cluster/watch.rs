@@ -1,20 +1,28 @@
 //! Lists a resource page by page, then follows it, for as long as it is polled.
+//!
+//! Only a watch that ran to its timeout is resumed. During any other gap etcd may have been
+//! restored, and kube-apiserver accepts a version of the lost history without a word, whether it
+//! lies in the future or has been given out again.
 
 use std::convert::Infallible;
 use std::time::Duration;
 
 use http_body_util::BodyExt;
+use kube::client::Body;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, error, info, warn};
 
+use super::api::Request;
 use super::error::Status;
-use super::{Api, ApiError, Query, Refusal};
+use super::{Api, ApiError, Query, Refusal, Version};
 use crate::config::Retry;
 
 /// The server ends a watch after this many seconds, plus up to as many again.
 const WATCH_SECONDS: u32 = 240;
+/// How far from its timeout a watch may end, and how soon the next must then be open.
+const SLACK: Duration = Duration::from_secs(5);
 /// Bookmarks come every minute, so a longer silence means a dead connection.
 const MAX_SILENCE: Duration = Duration::from_secs(150);
 const RETRY: Retry = Retry { start: Duration::from_millis(100), max: Duration::from_secs(3) };
@@ -55,11 +63,22 @@ pub struct Watch {
     query: Query,
     need: Need,
     poll_interval: Duration,
-    /// Where to resume; `None` calls for a list.
-    version: Option<String>,
+    /// The last version that was listed or watched.
+    version: Option<Version>,
+    next: Next,
     failures: u32,
     /// The failure that was last logged, so that a lasting one takes one line.
     reported: Option<Refusal>,
+}
+
+/// How the next attempt begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Next {
+    List,
+    /// With a watch from the last version, which must be open by this time.
+    Resume(Instant),
+    /// The watch could not be opened. A list is due once it can, and would be wasted until then.
+    Probe,
 }
 
 #[derive(Deserialize)]
@@ -69,7 +88,7 @@ struct Line<T> {
     object: T,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 enum Change {
     Added,
@@ -88,6 +107,7 @@ impl Watch {
             need,
             poll_interval,
             version: None,
+            next: Next::List,
             failures: 0,
             reported: None,
         }
@@ -100,16 +120,28 @@ impl Watch {
 
     /// Starts with a fresh list, also when it is called again after being dropped.
     pub async fn run<T: Listed>(&mut self, mut emit: impl FnMut(Event<T>)) -> Infallible {
-        self.version = None;
+        let went_back = self.api.went_back.clone();
+        loop {
+            tokio::select! {
+                biased;
+                // Forgetting the version keeps this watch from raising the same alarm again.
+                () = went_back.notified() => self.version = None,
+                never = self.keep_following(&mut emit) => return never,
+            }
+        }
+    }
+
+    async fn keep_following<T: Listed>(&mut self, emit: &mut impl FnMut(Event<T>)) -> Infallible {
+        self.next = Next::List;
         loop {
             let started = Instant::now();
-            let result = self.list_and_follow(&mut emit).await;
+            let result = self.list_and_follow(emit).await;
             // A stream that ends at once, cleanly or not, must not spin.
             self.failures =
                 if started.elapsed() > RETRY.max { 0 } else { self.failures.saturating_add(1) };
             let retry = match result {
                 Ok(()) => RETRY,
-                Err(error) => self.recover(&error, &mut emit),
+                Err(error) => self.recover(&error, emit),
             };
             sleep(retry.gap(self.failures)).await;
         }
@@ -118,7 +150,7 @@ impl Watch {
     fn recover<T>(&mut self, error: &ApiError, emit: &mut impl FnMut(Event<T>)) -> Retry {
         if error.refusal == Refusal::Expired {
             debug!(resource = %self.query.resource, "the watch expired; listing again");
-            self.version = None;
+            self.next = Next::List;
             return RETRY;
         }
         let is_news = self.reported.replace(error.refusal) != Some(error.refusal);
@@ -128,7 +160,7 @@ impl Watch {
                     info!("{consequence}: {error}");
                 }
                 emit(Event::Denied);
-                let may_list = self.version.take().is_some();
+                let may_list = std::mem::replace(&mut self.next, Next::List) != Next::List;
                 let poll = Retry { start: self.poll_interval, max: self.poll_interval };
                 // One refusal may come from a kube-apiserver that has yet to load its roles.
                 return if may_list && !is_news { poll } else { RETRY_DENIED };
@@ -144,35 +176,67 @@ impl Watch {
         &mut self,
         emit: &mut impl FnMut(Event<T>),
     ) -> Result<(), ApiError> {
-        let version = match self.version.clone() {
-            Some(version) => version,
-            None => self.list(emit).await?,
+        let open_by = match self.next {
+            Next::List => {
+                self.list(emit).await?;
+                // However slow, or a slow kube-apiserver would be listed for ever.
+                None
+            }
+            Next::Resume(open_by) => Some(open_by),
+            Next::Probe => Some(Instant::now()),
         };
-        let seconds = (WATCH_SECONDS + fastrand::u32(..WATCH_SECONDS)).to_string();
+        let seconds = WATCH_SECONDS + fastrand::u32(..WATCH_SECONDS);
         let parameters = [
             ("watch", "true"),
             ("allowWatchBookmarks", "true"),
-            ("resourceVersion", &version),
-            ("timeoutSeconds", &seconds),
+            ("resourceVersion", self.version.as_ref().map_or("", Version::as_str)),
+            ("timeoutSeconds", &seconds.to_string()),
         ];
         let accept =
             "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
         let request = self.query.request("watch", &parameters, accept);
-        self.version = Some(version);
-        let mut body = self.api.open(&request).await?.into_body();
+        self.next = Next::Probe;
+        let response = self.api.open(&request).await?;
+        self.next = Next::List;
+        if open_by.is_some_and(|open_by| open_by <= Instant::now()) {
+            return Ok(());
+        }
         if self.reported.take().is_some() {
             info!(resource = %self.query.resource, "the watch is up");
         }
         emit(Event::Following);
 
-        let mut partial = Vec::new();
-        while let Ok(Some(frame)) = timeout(MAX_SILENCE, body.frame()).await {
+        let lifetime = Duration::from_secs(seconds.into());
+        let end = Instant::now() + lifetime;
+        self.follow(&request, response, lifetime, emit).await?;
+        if Instant::now() + SLACK >= end {
+            self.next = Next::Resume(end + SLACK);
+        }
+        Ok(())
+    }
+
+    /// Returns when kube-apiserver ends the stream.
+    async fn follow<T: Listed>(
+        &mut self,
+        request: &Request,
+        response: http::Response<Body>,
+        lifetime: Duration,
+        emit: &mut impl FnMut(Event<T>),
+    ) -> Result<(), ApiError> {
+        // Without a watch cache there are no bookmarks. HTTP/2 has its pings then.
+        let has_pings = response.version() == http::Version::HTTP_2;
+        let mut patience = if has_pings { lifetime + SLACK } else { MAX_SILENCE };
+        let silent = |_| request.error(Refusal::Unknown, "the connection has gone silent");
+        let (mut body, mut partial) = (response.into_body(), Vec::new());
+        while let Some(frame) = timeout(patience, body.frame()).await.map_err(silent)? {
             let frame = frame.map_err(|error| request.transport_error(&error))?;
             let Some(chunk) = frame.data_ref() else { continue };
             let mut start = 0;
             for end in memchr::memchr_iter(b'\n', chunk) {
                 partial.extend_from_slice(&chunk[start..end]);
-                self.dispatch(&partial, emit)?;
+                if self.dispatch(&partial, emit)? == Change::Bookmark {
+                    patience = MAX_SILENCE;
+                }
                 partial.clear();
                 start = end + 1;
             }
@@ -181,14 +245,24 @@ impl Watch {
         Ok(())
     }
 
-    async fn list<T: Listed>(&self, emit: &mut impl FnMut(Event<T>)) -> Result<String, ApiError> {
+    async fn list<T: Listed>(&mut self, emit: &mut impl FnMut(Event<T>)) -> Result<(), ApiError> {
         let mut page = self.api.page(&self.query, "").await?;
+        let version = Version::from(page.metadata.resource_version.as_str());
+        if let Some(last) = self.version.take().filter(|last| version.is_before(last)) {
+            warn!(
+                resource = %self.query.resource,
+                "the resource version went back from {last} to {version}, as after a restore of etcd; \
+                 listing everything again"
+            );
+            self.api.went_back.notify_waiters();
+        }
         emit(Event::Listing);
         loop {
             page.items.into_iter().flatten().map(Event::Put).for_each(&mut *emit);
             if page.metadata.next.is_empty() {
                 emit(Event::Listed);
-                return Ok(page.metadata.resource_version);
+                self.version = Some(version);
+                return Ok(());
             }
             page = self.api.page(&self.query, &page.metadata.next).await?;
         }
@@ -198,23 +272,21 @@ impl Watch {
         &mut self,
         line: &[u8],
         emit: &mut impl FnMut(Event<T>),
-    ) -> Result<(), ApiError> {
+    ) -> Result<Change, ApiError> {
         let (change, object) = match serde_json::from_slice::<Line<T>>(line) {
             Ok(Line { change: Change::Error, .. }) | Err(_) => return Err(self.stream_error(line)),
             Ok(Line { change, object }) => (change, object),
         };
-        self.version = Some(object.resource_version().to_owned());
+        self.version = Some(object.resource_version().into());
         match change {
             Change::Added | Change::Modified => emit(Event::Put(object)),
             Change::Deleted => emit(Event::Deleted(object)),
             Change::Bookmark | Change::Error => {}
         }
-        Ok(())
+        Ok(change)
     }
 
-    /// After an error inside the stream only a list is sure to make progress.
-    fn stream_error(&mut self, line: &[u8]) -> ApiError {
-        self.version = None;
+    fn stream_error(&self, line: &[u8]) -> ApiError {
         match serde_json::from_slice::<Line<Status>>(line) {
             Ok(Line { change: Change::Error, object }) => {
                 ApiError::from_status("watch", self.query.resource, &object)

@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::lease::{Identity, Lease};
 use crate::clock;
+use crate::cluster::{Version, WRITE_TIMEOUT};
 
 /// How often a Lease is read while it cannot be watched: a handover still takes under 2 s.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
@@ -64,15 +65,18 @@ pub async fn send<T: DeserializeOwned>(
     request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
     deadline: Instant,
 ) -> Result<T, RequestError> {
-    let request = request.map_err(|error| RequestError::Invalid(error.to_string()))?;
+    let mut request = request.map_err(|error| RequestError::Invalid(error.to_string()))?;
+    if request.method() != http::Method::GET {
+        let uri = format!("{}?{WRITE_TIMEOUT}", request.uri().path()).parse::<http::Uri>();
+        *request.uri_mut() = uri.map_err(|error| RequestError::Invalid(error.to_string()))?;
+    }
     let reply = timeout_at(deadline, client.request(request)).await;
     reply.map_err(|_| RequestError::TimedOut)?.map_err(|e| RequestError::new(verb, resource, &e))
 }
 
 /// The resourceVersion of an object or a list.
-pub fn resource_version(object: &Value) -> u64 {
-    let text = object["metadata"]["resourceVersion"].as_str();
-    text.and_then(|text| text.parse().ok()).unwrap_or_default()
+pub fn resource_version(object: &Value) -> Version {
+    object["metadata"]["resourceVersion"].as_str().unwrap_or_default().into()
 }
 
 /// The requests for one Lease.

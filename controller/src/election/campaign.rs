@@ -209,7 +209,7 @@ impl Campaign {
 
     fn watched(&mut self, change: Option<Lease>) {
         match change {
-            Some(lease) if self.candidate.is_news(lease.record(&self.us)) => {
+            Some(lease) if self.candidate.is_news(&lease.record(&self.us)) => {
                 self.observe(Some(lease));
             }
             Some(_) if self.lease.is_some() => {}

@@ -8,12 +8,13 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use crate::cluster::Version;
 use crate::config::ElectionConfig;
 
 /// What a Lease says, as far as the rules care.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
-    pub version: u64,
+    pub version: Version,
     pub holder: Holder,
 }
 
@@ -71,6 +72,7 @@ pub struct Candidate {
     /// Whether the last holder seen left nothing running.
     clean: bool,
     tenure: Option<Tenure>,
+    last_epoch: u64,
     paused_since: Option<Instant>,
     retry_at: Instant,
     failures: u32,
@@ -86,6 +88,7 @@ impl Candidate {
             free_at: now,
             clean: true,
             tenure: None,
+            last_epoch: 0,
             paused_since: None,
             retry_at: now,
             failures: 0,
@@ -107,8 +110,8 @@ impl Candidate {
     }
 
     /// Whether a watch event adds to what is known. A watch runs behind our own reads and writes.
-    pub fn is_news(&self, record: Record) -> bool {
-        self.seen.is_some_and(|seen| seen.version < record.version)
+    pub fn is_news(&self, record: &Record) -> bool {
+        self.seen.as_ref().is_some_and(|seen| seen.version.is_before(&record.version))
     }
 
     /// Ends a tenure that is over, and says what to do next.
@@ -142,23 +145,31 @@ impl Candidate {
 
     /// Takes in the Lease as read, watched or released.
     pub fn observe(&mut self, now: Instant, record: Option<Record>) {
-        let changed = self.seen != record;
-        (self.seen, self.must_read, self.heard_at) = (record, false, now);
-        let Some(record) = record.filter(|_| changed) else { return };
-        (self.free_at, self.clean) = match record.holder {
+        let before = std::mem::replace(&mut self.seen, record.clone());
+        (self.must_read, self.heard_at) = (false, now);
+        let Some(record) = record.filter(|record| before.as_ref() != Some(record)) else { return };
+        let (free_at, clean) = match record.holder {
             Holder::Nobody { clean } => (now, clean),
             Holder::Us => (now, false),
             Holder::Other { duration } => (now + duration, false),
         };
-        if record.holder != Holder::Us {
+        // A Lease from a backup says nothing of the holders since, who may still be acting. Our
+        // own term ends too: the next one reads again what this one knew of the cluster.
+        let is_restored = before.is_some_and(|before| record.version.is_before(&before.version));
+        self.free_at = if is_restored { self.free_at.max(free_at) } else { free_at };
+        self.clean = clean && !is_restored;
+        if is_restored || record.holder != Holder::Us {
             (self.tenure, self.failures) = (None, 0);
         }
     }
 
     /// Takes in the success of a [`Step::Hold`] that began at `sent`.
-    pub fn held(&mut self, sent: Instant, now: Instant, version: u64) {
-        let current = self.tenure.filter(|tenure| now < tenure.deadline);
-        let (epoch, unclean) = current.map_or((version, !self.clean), |t| (t.epoch, t.unclean));
+    pub fn held(&mut self, sent: Instant, now: Instant, version: Version) {
+        let (epoch, unclean) = match self.tenure.filter(|tenure| now < tenure.deadline) {
+            Some(current) => (current.epoch, current.unclean),
+            None => (version.truncated().max(self.last_epoch.saturating_add(1)), !self.clean),
+        };
+        self.last_epoch = epoch;
         let deadline = sent + self.config.renew_deadline;
         let renew_at = sent + self.config.retry_period;
         self.tenure = Some(Tenure { epoch, unclean, deadline, renew_at });
@@ -183,7 +194,7 @@ impl Candidate {
     }
 
     fn holder(&self) -> Option<Holder> {
-        self.seen.map(|record| record.holder)
+        self.seen.as_ref().map(|record| record.holder)
     }
 }
 

@@ -10,29 +10,32 @@ use tokio::time::{Instant, sleep};
 use super::api::{LeaseApi, RequestError, resource_version, send};
 use super::lease::{Lease, sanitize_name};
 use crate::clock;
+use crate::cluster::Version;
 use crate::config::Config;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 const RETRY_GAP: Duration = Duration::from_secs(1);
 
-/// A current resourceVersion of the cluster.
+/// A number that comes from a current resourceVersion.
 ///
 /// The API's resource versions derive from it and must grow across restarts. An idle cluster's
 /// does not move by itself, so a replica that serves the API moves it with a write.
 pub async fn next(client: &kube::Client, config: &Config, driver: &str) -> u64 {
-    if config.api_address.is_some() {
-        match by_writing(client, config, driver).await {
-            Ok(epoch) => return epoch,
-            Err(error) => tracing::info!(%error, "cannot write the epoch Lease; using a list"),
-        }
-    }
     loop {
+        // Each round tries the Lease first, since another resource's versions need not compare
+        // with those that the last run took from it.
+        if config.api_address.is_some() {
+            match by_writing(client, config, driver).await {
+                Ok(version) => return version.truncated(),
+                Err(error) => tracing::info!(%error, "cannot write the epoch Lease; using a list"),
+            }
+        }
         // Every part may list PVs.
         let request =
             Request::new("/api/v1/persistentvolumes").list(&ListParams::default().limit(1));
         let deadline = Instant::now() + REQUEST_TIMEOUT;
         match send::<Value>(client, ("list", "persistentvolumes"), request, deadline).await {
-            Ok(list) => return resource_version(&list),
+            Ok(list) => return resource_version(&list).truncated(),
             Err(error) => tracing::warn!(%error, "cannot read the cluster's version; retrying"),
         }
         sleep(RETRY_GAP).await;
@@ -43,7 +46,7 @@ async fn by_writing(
     client: &kube::Client,
     config: &Config,
     driver: &str,
-) -> Result<u64, RequestError> {
+) -> Result<Version, RequestError> {
     let name = format!("chandler-epoch-{}", sanitize_name(driver).to_lowercase());
     let api = LeaseApi::new(client.clone(), &config.namespace, name);
     let deadline = Instant::now() + REQUEST_TIMEOUT;

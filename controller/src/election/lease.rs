@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::candidate::{Holder, Record};
+use crate::cluster::Version;
 use crate::config::{ElectionConfig, Part};
 
 /// Repeats `spec.renewTime`. A Go sidecar keeps annotations but moves that time, so the others
@@ -104,7 +105,7 @@ impl Lease {
         self.0["metadata"]["resourceVersion"].is_string()
     }
 
-    pub fn version(&self) -> u64 {
+    pub fn version(&self) -> Version {
         super::api::resource_version(&self.0)
     }
 

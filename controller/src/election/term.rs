@@ -9,7 +9,8 @@ use tokio::time::Instant;
 /// The right to act for one part. A term that has ended never becomes valid again.
 #[derive(Clone, Debug)]
 pub struct Term {
-    /// A resourceVersion of the cluster, greater for each later term.
+    /// Greater for each later term of this process, and of any other unless etcd was restored in
+    /// between. It is no resourceVersion: comparing it with an object's proves nothing.
     pub epoch: u64,
     /// When the term began.
     pub started: Instant,

@@ -8,8 +8,12 @@ fn seconds(n: u64) -> Duration {
     Duration::from_secs(n)
 }
 
+fn v(version: u64) -> Version {
+    version.to_string().as_str().into()
+}
+
 fn other(version: u64) -> Option<Record> {
-    Some(Record { version, holder: Holder::Other { duration: LEASE } })
+    Some(Record { version: v(version), holder: Holder::Other { duration: LEASE } })
 }
 
 fn standby(record: Option<Record>) -> (Candidate, Instant) {
@@ -22,7 +26,7 @@ fn standby(record: Option<Record>) -> (Candidate, Instant) {
 fn leader() -> (Candidate, Instant) {
     let (mut candidate, start) = standby(None);
     assert_eq!(candidate.step(start, Wish::Lead), Step::Hold);
-    candidate.held(start, start, 1);
+    candidate.held(start, start, v(1));
     (candidate, start)
 }
 
@@ -32,7 +36,7 @@ fn a_silent_holder_is_replaced_after_exactly_its_lease_duration() {
     candidate.observe(start + seconds(12), other(1));
     assert_eq!(candidate.step(start + seconds(12), Wish::Lead), Step::Wait(start + LEASE));
     assert_eq!(candidate.step(start + LEASE, Wish::Lead), Step::Hold);
-    candidate.held(start + LEASE, start + LEASE, 2);
+    candidate.held(start + LEASE, start + LEASE, v(2));
     assert!(candidate.tenure().unwrap().unclean);
 }
 
@@ -40,9 +44,9 @@ fn a_silent_holder_is_replaced_after_exactly_its_lease_duration() {
 fn a_released_lease_is_taken_at_once_and_says_how_it_was_left() {
     for clean in [true, false] {
         let (mut candidate, start) = standby(other(1));
-        candidate.observe(start, Some(Record { version: 2, holder: Holder::Nobody { clean } }));
+        candidate.observe(start, Some(Record { version: v(2), holder: Holder::Nobody { clean } }));
         assert_eq!(candidate.step(start, Wish::Lead), Step::Hold);
-        candidate.held(start, start, 3);
+        candidate.held(start, start, v(3));
         assert_eq!(candidate.tenure().map(|t| (t.epoch, t.unclean)), Some((3, !clean)));
     }
 }
@@ -59,14 +63,14 @@ fn a_leader_puts_a_deleted_lease_back_and_keeps_its_term() {
     let (mut candidate, start) = leader();
     candidate.observe(start, None);
     assert_eq!(candidate.step(start, Wish::Lead), Step::Hold);
-    candidate.held(start, start, 9);
+    candidate.held(start, start, v(9));
     assert_eq!(candidate.tenure().unwrap().epoch, 1);
 }
 
 #[test]
 fn a_renewal_confirmed_after_the_deadline_starts_a_new_unclean_term() {
     let (mut candidate, start) = leader();
-    candidate.held(start + seconds(5), start + seconds(11), 2);
+    candidate.held(start + seconds(5), start + seconds(11), v(2));
     assert_eq!(candidate.tenure().map(|t| (t.epoch, t.unclean)), Some((2, true)));
 }
 
@@ -76,7 +80,7 @@ fn a_leader_yields_only_after_pausing_for_a_lease_duration() {
     candidate.step(start, Wish::Pause);
     for (version, at) in [(2, start + seconds(5)), (3, start + seconds(10))] {
         assert_eq!(candidate.step(at, Wish::Pause), Step::Hold);
-        candidate.held(at, at, version);
+        candidate.held(at, at, v(version));
     }
     assert_eq!(candidate.step(start + LEASE, Wish::Pause), Step::Release);
     assert_eq!(candidate.tenure(), None);
@@ -86,6 +90,41 @@ fn a_leader_yields_only_after_pausing_for_a_lease_duration() {
 fn a_paused_standby_leaves_a_free_lease_alone() {
     let (mut candidate, start) = standby(None);
     assert!(matches!(candidate.step(start, Wish::Pause), Step::Wait(_)));
+}
+
+#[test]
+fn a_holder_that_renews_at_versions_beyond_64_bits_keeps_the_lease() {
+    let renewal = |n: u64| Record {
+        version: format!("1{n:040}").as_str().into(),
+        holder: Holder::Other { duration: LEASE },
+    };
+    let (mut candidate, start) = standby(Some(renewal(1)));
+    assert!(candidate.is_news(&renewal(2)) && !candidate.is_news(&renewal(0)));
+    candidate.observe(start + seconds(12), Some(renewal(2)));
+    assert!(matches!(candidate.step(start + LEASE, Wish::Lead), Step::Wait(_)));
+    candidate.held(start + LEASE * 2, start + LEASE * 2, renewal(7).version);
+    assert_eq!(candidate.tenure().unwrap().epoch, 7);
+}
+
+#[test]
+fn a_restored_lease_does_not_let_a_standby_in_early() {
+    for holder in [Holder::Nobody { clean: true }, Holder::Us] {
+        let (mut candidate, start) = standby(other(100));
+        candidate.observe(start + seconds(10), Some(Record { version: v(5), holder }));
+        assert_eq!(candidate.step(start + seconds(10), Wish::Lead), Step::Wait(start + LEASE));
+        candidate.held(start + LEASE, start + LEASE, v(6));
+        assert!(candidate.tenure().unwrap().unclean);
+    }
+}
+
+#[test]
+fn a_leader_whose_lease_is_restored_starts_an_unclean_term_with_a_greater_epoch() {
+    let (mut candidate, start) = standby(None);
+    candidate.held(start, start, v(100));
+    candidate.observe(start, Some(Record { version: v(5), holder: Holder::Us }));
+    assert_eq!((candidate.step(start, Wish::Lead), candidate.tenure()), (Step::Hold, None));
+    candidate.held(start, start, v(6));
+    assert_eq!(candidate.tenure().map(|t| (t.epoch, t.unclean)), Some((101, true)));
 }
 
 /// The stored Lease: its version, and the index of its holder.
@@ -119,7 +158,7 @@ fn view((version, holder): Stored, replica: usize) -> Record {
         Some(holder) if holder == replica => Holder::Us,
         Some(_) => Holder::Other { duration: LEASE },
     };
-    Record { version, holder }
+    Record { version: v(version), holder }
 }
 
 impl Race {
@@ -134,9 +173,11 @@ impl Race {
         *flight = match *flight {
             Flight::Idle => match candidate.step(self.now, wish) {
                 Step::Wait(until) => return assert!(until > self.now, "a wait must not spin"),
-                step => {
-                    Flight::Sent { step, at: self.now, based_on: candidate.seen.map(|r| r.version) }
-                }
+                step => Flight::Sent {
+                    step,
+                    at: self.now,
+                    based_on: candidate.seen.as_ref().map(|r| r.version.truncated()),
+                },
             },
             Flight::Sent { step, at, based_on } => {
                 let current = self.history.last().map(|stored| stored.0);
@@ -150,7 +191,9 @@ impl Race {
             }
             Flight::Answered { step, at, reply } => {
                 match (step, reply) {
-                    (Step::Hold, Ok(Some((version, _)))) => candidate.held(at, self.now, version),
+                    (Step::Hold, Ok(Some((version, _)))) => {
+                        candidate.held(at, self.now, v(version))
+                    }
                     (_, Ok(stored)) => {
                         candidate.observe(self.now, stored.map(|s| view(s, replica)))
                     }
@@ -175,7 +218,7 @@ impl Race {
                     (&mut self.replicas[replica], self.history.as_slice())
                 {
                     let record = view(*index.get(&self.history), replica);
-                    if candidate.is_news(record) {
+                    if candidate.is_news(&record) {
                         candidate.observe(self.now, Some(record));
                     }
                 }
