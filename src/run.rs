@@ -59,7 +59,9 @@ async fn serve(settings: Settings, cluster: kube::Config, runtime: Option<&Runti
     let unregister = api.clone().filter(|api| api.unregister_with_namespace);
     let mut api = api.map(|api| api_builder(api, &namespace, &mut registry));
     let sinks = api.as_mut().map(sinks);
-    let controller = Controller::new(config, cluster::client(&cluster)?, sinks, &mut registry)
+    let requests = cluster::RequestMetrics::register(&mut registry);
+    let client = cluster::measured_client(&cluster, requests.clone())?;
+    let controller = Controller::new(config, client, sinks, &mut registry)
         .with_event_refresh(timings.event_refresh)
         .with_resize_timeout(timings.resize_timeout)
         .with_modify_timeout(timings.modify_timeout);
@@ -83,7 +85,7 @@ async fn serve(settings: Settings, cluster: kube::Config, runtime: Option<&Runti
         runtime.spawn(async move {
             // An API that has failed for good drains the controller, so that the pod restarts.
             let _drain = shutdown.drop_guard();
-            let client = cluster::client(&cluster)?;
+            let client = cluster::measured_client(&cluster, requests)?;
             if let Some(api) = unregister {
                 tokio::spawn(unregister::with_namespace(client.clone(), namespace, api));
             }

@@ -11,6 +11,7 @@ use kube::Config;
 use kube::config::{Cluster, Kubeconfig, KubeconfigError};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use secrecy::ExposeSecret;
 
 /// `proxy_url` is set only if the files name a proxy.
 pub(super) fn load(paths: &[PathBuf], context: Option<&str>) -> Result<Config> {
@@ -19,11 +20,47 @@ pub(super) fn load(paths: &[PathBuf], context: Option<&str>) -> Result<Config> {
         format!("cannot use kubeconfig {}", names.join(":"))
     };
     let mut merged = Kubeconfig::default();
-    for path in paths {
-        let next = Kubeconfig::read_from(path).and_then(|next| merged.merge(next));
+    // As kubectl does, pass over a listed file that does not exist. If none does, say so.
+    let is_missing = |path: &PathBuf| matches!(path.try_exists(), Ok(false));
+    let are_all_missing = paths.iter().all(is_missing);
+    for path in paths.iter().filter(|path| are_all_missing || !is_missing(path)) {
+        let next = Kubeconfig::read_from(path).and_then(|next| merged.merge(tidy(next)));
         merged = next.map_err(explain).with_context(|| blame(std::slice::from_ref(path)))?;
     }
     resolve(&merged, context).with_context(|| blame(paths))
+}
+
+/// Unsets the empty fields that kube would take for values, and that client-go passes over.
+fn tidy(mut file: Kubeconfig) -> Kubeconfig {
+    for text in [&mut file.current_context, &mut file.kind, &mut file.api_version] {
+        text.take_if(|text| text.is_empty());
+    }
+    for cluster in file.clusters.iter_mut().filter_map(|entry| entry.cluster.as_mut()) {
+        tidy_path(&mut cluster.certificate_authority);
+        cluster.certificate_authority_data = one_line(set(&cluster.certificate_authority_data));
+    }
+    for user in file.auth_infos.iter_mut().filter_map(|entry| entry.auth_info.as_mut()) {
+        for path in [&mut user.token_file, &mut user.client_certificate, &mut user.client_key] {
+            tidy_path(path);
+        }
+        for text in [&mut user.username, &mut user.impersonate, &mut user.impersonate_uid] {
+            text.take_if(|text| text.is_empty());
+        }
+        user.client_certificate_data = one_line(set(&user.client_certificate_data));
+        let key = user.client_key_data.as_ref().map(ExposeSecret::expose_secret);
+        user.client_key_data = one_line(key).map(Into::into);
+    }
+    file
+}
+
+/// kube has by now put the kubeconfig's folder in front of an empty path.
+fn tidy_path(path: &mut Option<String>) {
+    path.take_if(|path| path.is_empty() || path.ends_with('/'));
+}
+
+/// Base64 may be wrapped over several lines.
+fn one_line(base64: Option<&str>) -> Option<String> {
+    Some(base64?.split_whitespace().collect::<String>()).filter(|joined| !joined.is_empty())
 }
 
 fn resolve(file: &Kubeconfig, context: Option<&str>) -> Result<Config> {
@@ -61,7 +98,7 @@ fn authorities(cluster: &Cluster) -> Result<Option<Vec<Vec<u8>>>> {
     let pem = match (set(&cluster.certificate_authority_data), set(&cluster.certificate_authority))
     {
         (Some(data), _) => BASE64_STANDARD
-            .decode(data.split_whitespace().collect::<String>())
+            .decode(data)
             .map_err(|_| anyhow!("certificate-authority-data is not base64"))?,
         (None, Some(path)) => fs::read(path).with_context(|| format!("cannot read {path}"))?,
         (None, None) => return Ok(None),

@@ -1,12 +1,24 @@
 //! Finds kube-apiserver and the credentials for it.
 
+mod connector;
 mod kubeconfig;
+mod metrics;
 mod proxy;
+mod token;
+mod transport;
+
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use http::header::{HeaderValue, USER_AGENT};
+use http::header::{AUTHORIZATION, HeaderValue, USER_AGENT};
+use kube::client::{Body, ConfigExt};
 use kube::{Client, Config};
+use tower::ServiceBuilder;
 
+use self::connector::Connector;
+pub(crate) use self::metrics::RequestMetrics;
+use self::token::TokenFile;
+use self::transport::Transport;
 use crate::flags::{ClusterSettings, Environment};
 
 /// The client settings for the cluster. Nothing is sent yet.
@@ -30,9 +42,32 @@ pub fn configure(settings: &ClusterSettings, env: &Environment) -> Result<Config
 
 /// A client whose connections run on the current runtime.
 pub fn client(config: &Config) -> Result<Client> {
-    Client::try_from(config.clone()).map_err(|error| {
+    measured_client(config, RequestMetrics::default())
+}
+
+/// The same, with its requests counted in `metrics`.
+pub(crate) fn measured_client(config: &Config, metrics: RequestMetrics) -> Result<Client> {
+    build(config.clone(), metrics).map_err(|error| {
         anyhow!("cannot use the certificates or credentials for kube-apiserver: {error}")
     })
+}
+
+/// kube's own layers, on our transport: kube's speaks only HTTP/1.1, which has no pings.
+fn build(mut config: Config, metrics: RequestMetrics) -> Result<Client> {
+    let token_file = TokenFile::take_from(&mut config.auth_info)?.map(Arc::new);
+    let transport = Arc::new(Transport::new(Connector::new(&config)?, metrics));
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .service_fn(move |mut request: http::Request<Body>| {
+            if let Some(file) = &token_file {
+                request.headers_mut().insert(AUTHORIZATION, file.header());
+            }
+            let transport = transport.clone();
+            async move { transport.send(request).await }
+        });
+    Ok(Client::new(service, config.default_namespace))
 }
 
 fn parse_master(master: &str) -> Result<http::Uri> {

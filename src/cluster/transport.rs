@@ -1,0 +1,95 @@
+//! Picks the connection for each request, and has pings find the connections that have died.
+//!
+//! Leases share one connection and all other requests another, so that no burst delays a renewal.
+//! Each watch has its own: hyper opens no second connection when the server's limit on streams is
+//! reached, and watches that used them all up would hold up everything else for minutes.
+
+use std::error::Error;
+use std::time::Duration;
+
+use http::{Request, Response};
+use hyper::body::Incoming;
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use kube::client::Body;
+use tower::BoxError;
+
+use super::RequestMetrics;
+use super::connector::Connector;
+
+/// A connection is pinged after `idle` without a frame, and closed after `timeout` more.
+#[derive(Clone, Copy)]
+struct Pings {
+    idle: Duration,
+    timeout: Duration,
+}
+
+const PINGS: Pings = Pings { idle: Duration::from_secs(5), timeout: Duration::from_secs(10) };
+/// By default a renewal has 5 s, in which it must get to try a new connection.
+const LEASE_PINGS: Pings = Pings { idle: Duration::from_secs(1), timeout: Duration::from_secs(3) };
+/// Shorter than a request's timeout. Over HTTP/1.1, a request that timed out on a dead connection
+/// then finds no other from before the fault.
+const MAX_IDLE: Duration = Duration::from_secs(30);
+
+pub(super) struct Transport {
+    connector: Connector,
+    leases: Client<Connector, Body>,
+    others: Client<Connector, Body>,
+    metrics: RequestMetrics,
+}
+
+impl Transport {
+    pub fn new(connector: Connector, metrics: RequestMetrics) -> Self {
+        let (leases, others) = (pool(&connector, LEASE_PINGS), pool(&connector, PINGS));
+        Self { connector, leases, others, metrics }
+    }
+
+    pub async fn send(&self, request: Request<Body>) -> Result<Response<Incoming>, BoxError> {
+        let (head, body) = request.into_parts();
+        let spare = body.try_clone().map(|body| Request::from_parts(head.clone(), body));
+        match (self.send_once(Request::from_parts(head, body)).await, spare) {
+            (Err(error), Some(spare)) if was_turned_away(&*error) => self.send_once(spare).await,
+            (result, _) => result,
+        }
+    }
+
+    async fn send_once(&self, request: Request<Body>) -> Result<Response<Incoming>, BoxError> {
+        let query = request.uri().query().unwrap_or_default();
+        let is_watch = query.split('&').any(|parameter| parameter == "watch=true");
+        let mut measurement = self.metrics.start(&request, is_watch);
+        let response = if is_watch {
+            pool(&self.connector, PINGS).request(request)
+        } else if request.uri().path().contains("/apis/coordination.k8s.io/") {
+            self.leases.request(request)
+        } else {
+            self.others.request(request)
+        };
+        let response = response.await?;
+        measurement.answered(response.status());
+        Ok(response)
+    }
+}
+
+/// One HTTP/2 connection, or as many of HTTP/1.1 as there are requests.
+fn pool(connector: &Connector, pings: Pings) -> Client<Connector, Body> {
+    Client::builder(TokioExecutor::new())
+        .timer(TokioTimer::new())
+        .pool_timer(TokioTimer::new())
+        .pool_idle_timeout(MAX_IDLE)
+        .http2_keep_alive_interval(pings.idle)
+        .http2_keep_alive_timeout(pings.timeout)
+        .http2_keep_alive_while_idle(true)
+        .build(connector.clone())
+}
+
+/// Whether the server said that it has not read the request. That happens to those that cross its
+/// GOAWAY, which it sends to spread its load and when it shuts down.
+fn was_turned_away(error: &(dyn Error + 'static)) -> bool {
+    std::iter::successors(Some(error), |&error| error.source())
+        .filter_map(|error| error.downcast_ref::<h2::Error>())
+        .filter(|error| error.is_remote())
+        .any(|error| match error.reason() {
+            Some(h2::Reason::NO_ERROR) => error.is_go_away(),
+            reason => reason == Some(h2::Reason::REFUSED_STREAM),
+        })
+}
