@@ -1,6 +1,7 @@
-//! A loopback TCP proxy that a test can stall or cut.
+//! A loopback TCP proxy that a test can stall, cut or silence.
 
 use std::net::Ipv4Addr;
+use std::pin::pin;
 
 use anyhow::Result;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -15,12 +16,19 @@ enum Flow {
     Stalled,
 }
 
+/// How the open connections end.
+#[derive(Clone, Copy, PartialEq)]
+enum Cut {
+    Close,
+    Silence,
+}
+
 /// Forwards each connection to the first of its backends that accepts it, as a Service would.
 pub struct Proxy {
     /// The port that it listens on.
     pub port: u16,
     flow: watch::Sender<Flow>,
-    cuts: watch::Sender<()>,
+    cuts: watch::Sender<Cut>,
     task: JoinHandle<()>,
 }
 
@@ -30,7 +38,7 @@ impl Proxy {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let port = listener.local_addr()?.port();
         let flow = watch::Sender::new(Flow::Open);
-        let cuts = watch::Sender::new(());
+        let cuts = watch::Sender::new(Cut::Close);
         let serving = serve(listener, backends.to_vec(), flow.subscribe(), cuts.subscribe());
         Ok(Self { port, flow, cuts, task: tokio::spawn(serving) })
     }
@@ -47,7 +55,12 @@ impl Proxy {
 
     /// Closes every open connection, dropping what was held back. New ones are still accepted.
     pub fn cut(&self) {
-        self.cuts.send_replace(());
+        self.cuts.send_replace(Cut::Close);
+    }
+
+    /// Lets every open connection go silent for good, as when a firewall forgets it. New ones work.
+    pub fn silence(&self) {
+        self.cuts.send_replace(Cut::Silence);
     }
 }
 
@@ -61,7 +74,7 @@ async fn serve(
     listener: TcpListener,
     backends: Vec<u16>,
     flow: watch::Receiver<Flow>,
-    mut cuts: watch::Receiver<()>,
+    mut cuts: watch::Receiver<Cut>,
 ) {
     let mut connections = JoinSet::new();
     while let Ok((client, _)) = listener.accept().await {
@@ -70,11 +83,14 @@ async fn serve(
         let mut cuts = cuts.clone();
         let forwarding = forward(client, backends.clone(), flow.clone());
         connections.spawn(async move {
+            let mut forwarding = pin!(forwarding);
             tokio::select! {
                 biased;
                 _ = cuts.changed() => {}
-                _ = forwarding => {}
+                _ = &mut forwarding => return,
             }
+            // The sockets stay open for as long as `forwarding` is kept.
+            cuts.wait_for(|cut| *cut == Cut::Close).await.ok();
         });
     }
 }

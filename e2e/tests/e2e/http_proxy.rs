@@ -12,7 +12,7 @@ use crate::life_cycle::whole_life;
 /// The resolver reads this as 127.0.0.1, yet it is not a spelling that is exempt from proxies.
 const DISGUISED_LOOPBACK: &str = "127.1";
 
-/// Starts an HTTP proxy that tunnels everything to `port`. Returns its URL and the request lines.
+/// Starts an HTTP proxy that tunnels everything to `port`. Returns its URL and the heads that it got.
 async fn tunnel_to(port: u16) -> Result<(String, Arc<Mutex<Vec<String>>>)> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let url = format!("http://{}", listener.local_addr()?);
@@ -24,7 +24,7 @@ async fn tunnel_to(port: u16) -> Result<(String, Arc<Mutex<Vec<String>>>)> {
             tokio::spawn(async move {
                 let (mut client, mut head) = (BufReader::new(client), String::new());
                 while client.read_line(&mut head).await? > "\r\n".len() {}
-                seen.lock().extend(head.lines().next().map(str::to_owned));
+                seen.lock().push(head);
                 let mut server = TcpStream::connect(("127.0.0.1", port)).await?;
                 client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
                 copy_bidirectional(&mut client, &mut server).await
@@ -50,15 +50,15 @@ fn requests_go_through_https_proxy() -> Result<()> {
         let driver = bed.driver().await?;
         let (proxy, requests) = tunnel_to(bed.cluster.port).await?;
         let launch = bed.chandler().args([disguised_kubeconfig(bed).await?]);
+        let proxy = proxy.replace("://", "://me:p%40ss@");
         let launch = launch.env("HTTPS_PROXY", proxy).env("NO_PROXY", "other.test,127.2");
         let _chandler = launch.start().await?;
         whole_life(bed, &driver).await?;
         let mut requests = requests.lock().clone();
         requests.dedup();
-        assert_eq!(
-            requests,
-            [format!("CONNECT {DISGUISED_LOOPBACK}:{} HTTP/1.1", bed.cluster.port)]
-        );
+        let [head] = &requests[..] else { bail!("the proxy got {requests:?}") };
+        let connect = format!("CONNECT {DISGUISED_LOOPBACK}:{} HTTP/1.1", bed.cluster.port);
+        assert!(head.starts_with(&connect) && head.contains("Basic bWU6cEBzcw=="), "{head}");
         Ok(())
     })
 }
