@@ -61,7 +61,8 @@ pub(super) fn code_name(code: Code) -> &'static str {
 
 /// Hides each line of each secret, as it is and as a quoted string would spell it.
 ///
-/// Every match is found before any is replaced, so one secret cannot break up another.
+/// Every match is found before any is replaced, so one secret cannot break up another. The
+/// result ends once it is longer than a message may be.
 fn redact(text: &str, secrets: &[&str]) -> String {
     let mut hidden = vec![false; text.len()];
     let lines = secrets.iter().flat_map(|secret| secret.lines()).map(str::trim);
@@ -72,9 +73,11 @@ fn redact(text: &str, secrets: &[&str]) -> String {
             }
         }
     }
-    let mut clean = String::with_capacity(text.len());
+    let mut clean = String::new();
     for (at, c) in text.char_indices() {
-        if !hidden[at] {
+        if clean.len() > MAX_MESSAGE_BYTES {
+            break;
+        } else if !hidden[at] {
             clean.push(c);
         } else if at == 0 || !hidden[at - 1] {
             clean.push_str(REDACTED);

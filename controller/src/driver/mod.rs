@@ -1,10 +1,11 @@
 //! The CSI driver, as the parts see it: one name, fixed capabilities, and calls with deadlines.
 //!
-//! `transport` moves bytes, `session` makes a connection and asks who answers, and [`Driver`]
-//! outlives any one connection.
+//! `transport` moves bytes, `reply` reads them, `session` makes a connection and asks who
+//! answers, and [`Driver`] outlives any one connection.
 
 mod error;
 mod metrics;
+mod reply;
 mod session;
 mod transport;
 
@@ -19,11 +20,15 @@ use parking_lot::Mutex;
 use prost::Message;
 use smol_str::SmolStr;
 use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
 
 pub use self::error::DriverError;
 pub use self::metrics::DriverMetrics;
-use self::session::{Caller, Connector, Patience};
+use self::session::{Caller, Connector, Patience, REDIAL};
 pub use self::transport::{Dialed, Link, Transport};
+
+/// A connection that is lost sooner than this has died young.
+const SETTLING_TIME: Duration = Duration::from_secs(5);
 
 /// What the driver can do. One with no controller service can do none of it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -145,9 +150,17 @@ impl Driver {
     /// Replaces each lost connection, for as long as the same driver comes back. Run it once.
     pub async fn monitor(&self) -> Result<Infallible, ConnectError> {
         let mut lost = self.0.lost.lock().await;
+        let mut died_young = 0u32;
         loop {
+            let connected = Instant::now();
             lost.as_mut().await;
             self.set_available(false);
+            let is_young = connected.elapsed() < SETTLING_TIME;
+            died_young = if is_young { died_young.saturating_add(1) } else { 0 };
+            // One early loss may be a restart. A run of them would be a hot loop.
+            if died_young > 1 {
+                sleep(REDIAL.gap(died_young - 1)).await;
+            }
             let session = self.0.connector.wait_for_driver(Patience::Reconnecting).await?;
             if session.caller.name != self.0.name {
                 let (before, after) = (self.0.name.clone(), session.caller.name);

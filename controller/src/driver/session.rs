@@ -17,8 +17,9 @@ use super::transport::{Link, Transport};
 use super::{Capabilities, ConnectError, DriverError, DriverMetrics};
 use crate::config::Retry;
 
-/// A socket costs nothing to dial, and a restarted driver should not be kept waiting.
-const REDIAL: Retry = Retry { start: Duration::from_millis(25), max: Duration::from_secs(1) };
+/// A socket costs nothing to dial, and a restarted driver should not be kept waiting. The
+/// longest gap is far below a lease duration, after which a leader with no driver yields.
+pub const REDIAL: Retry = Retry { start: Duration::from_millis(25), max: Duration::from_secs(1) };
 const REMINDER_INTERVAL: Duration = Duration::from_secs(30);
 /// The label of calls made before GetPluginInfo has answered.
 const UNKNOWN_DRIVER: SmolStr = SmolStr::new_static("unknown-driver");

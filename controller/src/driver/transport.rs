@@ -3,6 +3,10 @@
 //! This sits directly on HTTP/2, because a tonic channel hides two things that matter here: the
 //! moment when the connection is lost, and whether an `Internal` is the driver's verdict or a
 //! reply that broke on the way. Mistaking the second for the first would leak a volume.
+//!
+//! One bad reply can end an HTTP/2 connection, which must not look like a driver that is down.
+//! So a connection that carries no calls tells whether the driver is there. Calls share a second
+//! one, and once that has broken, each call gets a connection of its own.
 
 use std::io;
 use std::os::unix::fs::FileTypeExt;
@@ -10,19 +14,23 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::{Buf, BufMut, Bytes, BytesMut};
+use bytes::{BufMut, Bytes, BytesMut};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::net::UnixStream;
-use tonic::{Code, Status};
+use tokio_util::sync::CancellationToken;
+use tonic::Status;
+
+use super::reply;
 
 /// Far above gRPC's usual 4 MiB: a driver may list every volume in one page.
 const MAX_REPLY_BYTES: usize = 256 << 20;
 /// An error's text travels in a header, and some drivers put a backend's whole output there.
-const MAX_HEADER_BYTES: u32 = 1 << 20;
+/// This is what Go's gRPC client takes.
+const MAX_HEADER_BYTES: u32 = 16 << 20;
 /// A flag for compression, then the length.
 const FRAME_HEADER_BYTES: usize = 5;
 
@@ -62,15 +70,26 @@ impl Transport {
     }
 }
 
+type Sender = http2::SendRequest<Full<Bytes>>;
+
 async fn dial_unix(path: PathBuf) -> io::Result<Dialed> {
-    let stream = UnixStream::connect(&path).await.map_err(|error| explain(&path, error))?;
+    let (idle, closed) = connect(&path).await?;
+    let (shared, _) = connect(&path).await?;
+    let unreachable = CancellationToken::new();
+    let route = Route { path, shared, unreachable: unreachable.clone(), idle };
+    let lost = unreachable.run_until_cancelled_owned(closed).map(drop).boxed();
+    Ok((Arc::new(Http2(Arc::new(route))), lost))
+}
+
+/// Opens a connection. The future ends when it does.
+async fn connect(path: &Path) -> io::Result<(Sender, BoxFuture<'static, ()>)> {
+    let stream = UnixStream::connect(path).await.map_err(|error| explain(path, error))?;
     let (sender, connection) = http2::Builder::new(TokioExecutor::new())
         .max_header_list_size(MAX_HEADER_BYTES)
         .handshake(TokioIo::new(stream))
         .await
         .map_err(io::Error::other)?;
-    let lost = tokio::spawn(connection).map(drop).boxed();
-    Ok((Arc::new(Http2(sender)), lost))
+    Ok((sender, tokio::spawn(connection).map(drop).boxed()))
 }
 
 /// Tells a path that can never be a socket from a driver that is not up yet.
@@ -85,7 +104,32 @@ fn explain(path: &Path, error: io::Error) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidInput, cause)
 }
 
-struct Http2(http2::SendRequest<Full<Bytes>>);
+/// The connections to one running driver.
+struct Route {
+    path: PathBuf,
+    shared: Sender,
+    /// Cancelled when the socket takes no further connection, which counts as a loss.
+    unreachable: CancellationToken,
+    /// The connection that carries no calls.
+    idle: Sender,
+}
+
+impl Route {
+    /// The connection for the next call.
+    async fn sender(&self) -> io::Result<Sender> {
+        if !self.shared.is_closed() {
+            return Ok(self.shared.clone());
+        }
+        // Whoever listens now has not been probed, and may be another driver.
+        if self.idle.is_closed() {
+            return Err(io::Error::other("the connection is lost"));
+        }
+        let (own, _) = connect(&self.path).await.inspect_err(|_| self.unreachable.cancel())?;
+        Ok(own)
+    }
+}
+
+struct Http2(Arc<Route>);
 
 impl Link for Http2 {
     fn call(
@@ -94,8 +138,9 @@ impl Link for Http2 {
         request: Bytes,
         timeout: Duration,
     ) -> BoxFuture<'static, Result<Bytes, Status>> {
-        let mut sender = self.0.clone();
+        let route = self.0.clone();
         let call = async move {
+            let mut sender = route.sender().await.map_err(|error| broken(&error))?;
             let request = http::Request::post(format!("http://localhost{method}"))
                 .header("content-type", "application/grpc")
                 .header("te", "trailers")
@@ -106,11 +151,8 @@ impl Link for Http2 {
             let (head, body) = response.into_parts();
             let body = Limited::new(body, MAX_REPLY_BYTES).collect().await;
             let body = body.map_err(|error| broken(&*error))?;
-            match Status::from_header_map(body.trailers().unwrap_or(&head.headers)) {
-                Some(status) if status.code() == Code::Ok => unframe(body.to_bytes()),
-                Some(status) => Err(status),
-                None => Err(Status::unavailable(format!("HTTP {} with no status", head.status))),
-            }
+            let trailers = body.trailers().cloned();
+            reply::read(&head, trailers.as_ref(), body.to_bytes())
         };
         call.boxed()
     }
@@ -138,25 +180,9 @@ fn frame(message: &[u8]) -> Result<Bytes, Status> {
     Ok(frame.freeze())
 }
 
-fn unframe(mut frame: Bytes) -> Result<Bytes, Status> {
-    match (frame.try_get_u8(), frame.try_get_u32()) {
-        (Ok(0), Ok(length)) if usize::try_from(length) == Ok(frame.len()) => Ok(frame),
-        _ => Err(Status::unavailable("the driver's reply is not one uncompressed message")),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_reply_that_is_cut_short_is_no_verdict() {
-        let whole = frame(b"volume").unwrap();
-        assert_eq!(unframe(whole.clone()).unwrap(), "volume");
-        for length in 0..whole.len() {
-            assert_eq!(unframe(whole.slice(..length)).unwrap_err().code(), Code::Unavailable);
-        }
-    }
 
     #[test]
     fn any_timeout_fits_the_header() {
