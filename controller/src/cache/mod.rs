@@ -180,18 +180,17 @@ impl Cache {
                 indexes.in_tree_volumes =
                     indexes.in_tree_volumes + count(&delta.new) - count(&delta.old);
             }
-            Change::Node(Delta { old, new }) => {
-                let changed = indexes
-                    .topology
-                    .relabel(old.as_ref().map(|n| &n.labels), new.as_ref().map(|n| &n.labels));
-                indexes.topology_version += u64::from(changed);
-            }
-            Change::CsiNode(Delta { old, new }) => {
+            Change::Node(delta) => {
+                let csi_node = delta.sides().next().and_then(|n| self.csi_nodes.get(n.meta.key()));
                 let [old, new] =
-                    [old, new].map(|side| Some(&side.as_ref()?.registration.as_ref()?.keys));
-                let changed =
-                    indexes.topology.register(old, new, self.nodes.iter().map(|node| &node.labels));
-                indexes.topology_version += u64::from(changed);
+                    [&delta.old, &delta.new].map(|side| node::topology(side.as_ref(), csi_node));
+                indexes.topology_version += u64::from(indexes.topology.update(old, new));
+            }
+            Change::CsiNode(delta) => {
+                let node = delta.sides().next().and_then(|n| self.nodes.get(n.meta.key()));
+                let [old, new] =
+                    [&delta.old, &delta.new].map(|side| node::topology(node, side.as_ref()));
+                indexes.topology_version += u64::from(indexes.topology.update(old, new));
             }
             _ => {}
         }

@@ -1,6 +1,7 @@
 //! Nodes and CSINodes.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::Deserialize;
 use smol_str::SmolStr;
@@ -10,7 +11,7 @@ use super::meta::{WireMeta, wire};
 use super::{Meta, Record};
 use crate::cluster::Resource;
 use crate::settings::Settings;
-use crate::topology::{Keys, Labels};
+use crate::topology::{Keys, Labels, NodeTopology};
 
 /// A node's labels. Any of them may become a topology key.
 #[derive(Debug)]
@@ -30,6 +31,18 @@ pub struct CsiNode {
 pub struct Registration {
     pub node_id: SmolStr,
     pub keys: Keys,
+}
+
+/// What the two records of one node mean to the topology index.
+pub(super) fn topology<'a>(
+    node: Option<&'a Arc<Node>>,
+    csi_node: Option<&'a Arc<CsiNode>>,
+) -> NodeTopology<'a> {
+    let registration = csi_node.and_then(|csi_node| csi_node.registration.as_ref());
+    NodeTopology {
+        labels: node.map(|node| &node.labels),
+        keys: registration.map(|registration| &registration.keys),
+    }
 }
 
 impl Record for Node {

@@ -1,16 +1,30 @@
-//! The segments of all nodes, for each set of keys that the driver registers.
+//! The segments of the nodes on which the driver has registered.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::sync::{Arc, OnceLock};
 
+use smol_str::SmolStr;
+
 use super::{Keys, Labels, Segment};
 
 /// Follows Nodes and CSINodes, so that no claim has to scan them.
 ///
-/// A node counts as soon as it has the labels, whether or not the driver runs on it.
+/// A node counts only under the keys that the driver has registered on it. Labels alone are not
+/// enough: a volume made for a node that lacks the driver could never be mounted.
 #[derive(Debug, Default)]
-pub struct TopologyIndex(BTreeMap<Keys, Aggregate>);
+pub struct TopologyIndex {
+    by_keys: BTreeMap<Keys, Aggregate>,
+    /// The segments of all of `by_keys`, built on demand and shared until they change.
+    all: OnceLock<Arc<[Segment]>>,
+}
+
+/// What a node's Node and CSINode say of it. Either may be missing.
+#[derive(Clone, Copy, Debug)]
+pub struct NodeTopology<'a> {
+    pub labels: Option<&'a Labels>,
+    pub keys: Option<&'a Keys>,
+}
 
 #[derive(Debug, Default)]
 struct Aggregate {
@@ -23,57 +37,63 @@ struct Aggregate {
 }
 
 impl TopologyIndex {
-    /// The keys that most nodes register.
-    pub fn usual_keys(&self) -> Option<&Keys> {
-        self.0.iter().max_by_key(|(_, aggregate)| aggregate.registrations).map(|(keys, _)| keys)
-    }
-
-    /// The sorted segments over `keys`.
+    /// The sorted segments of the nodes that register exactly `keys`.
     pub fn segments(&self, keys: &Keys) -> Arc<[Segment]> {
         let sorted = |aggregate: &Aggregate| {
             aggregate.sorted.get_or_init(|| aggregate.nodes.keys().cloned().collect()).clone()
         };
-        self.0.get(keys).map(sorted).unwrap_or_default()
+        self.by_keys.get(keys).map(sorted).unwrap_or_default()
     }
 
-    /// Records a change of one node's labels. Returns whether a segment came or went.
-    pub fn relabel(&mut self, old: Option<&Labels>, new: Option<&Labels>) -> bool {
-        let mut changed = false;
-        for (keys, aggregate) in &mut self.0 {
-            // Adding first keeps a segment that only this node is in from flickering.
-            changed |= new.is_some_and(|labels| aggregate.add(keys, labels));
-            changed |= old.is_some_and(|labels| aggregate.remove(keys, labels));
-        }
-        changed
+    /// The sorted segments of all registered nodes, whatever their keys.
+    pub fn all_segments(&self) -> Arc<[Segment]> {
+        let gather = || {
+            let segments = self.by_keys.values().flat_map(|aggregate| aggregate.nodes.keys());
+            let mut segments: Vec<_> = segments.cloned().collect();
+            segments.sort_unstable();
+            segments.into()
+        };
+        self.all.get_or_init(gather).clone()
     }
 
-    /// Records a change of one CSINode's keys. Only a set of keys never seen before reads `nodes`.
-    /// Returns whether a set of keys came or went.
-    pub fn register<'a>(
-        &mut self,
-        old: Option<&Keys>,
-        new: Option<&Keys>,
-        nodes: impl Iterator<Item = &'a Labels>,
-    ) -> bool {
-        let mut changed = false;
-        if let Some(keys) = new.filter(|keys| !keys.is_empty()) {
-            let aggregate = self.0.entry(keys.clone()).or_default();
-            aggregate.registrations += 1;
-            if aggregate.registrations == 1 {
-                changed = true;
-                for labels in nodes {
-                    aggregate.add(keys, labels);
-                }
-            }
+    /// A key of a class's `allowed` segments that the driver has registered on no node.
+    /// `None` too while no node has any key, since the class is not at fault then.
+    pub fn unregistered_key<'a>(&self, allowed: &'a [Segment]) -> Option<&'a SmolStr> {
+        if self.by_keys.is_empty() {
+            return None;
         }
-        if let Some(Entry::Occupied(mut entry)) = old.map(|keys| self.0.entry(keys.clone())) {
-            entry.get_mut().registrations -= 1;
-            if entry.get().registrations == 0 {
-                changed = true;
-                entry.remove();
-            }
+        let mut used = allowed.iter().flat_map(Segment::keys);
+        used.find(|key| !self.by_keys.keys().any(|registered| registered.contains(key)))
+    }
+
+    /// Records a change of one node. Returns whether a segment or a set of keys came or went.
+    pub fn update(&mut self, old: NodeTopology, new: NodeTopology) -> bool {
+        // Adding first keeps a segment that only this node is in from flickering.
+        let added = self.add(new);
+        let removed = self.remove(old);
+        if added || removed {
+            self.all.take();
         }
-        changed
+        added || removed
+    }
+
+    fn add(&mut self, node: NodeTopology) -> bool {
+        let Some(keys) = node.keys.filter(|keys| !keys.is_empty()) else { return false };
+        let aggregate = self.by_keys.entry(keys.clone()).or_default();
+        aggregate.registrations += 1;
+        let is_new_segment = node.labels.is_some_and(|labels| aggregate.add(keys, labels));
+        is_new_segment || aggregate.registrations == 1
+    }
+
+    fn remove(&mut self, node: NodeTopology) -> bool {
+        let Some(keys) = node.keys else { return false };
+        let Some(aggregate) = self.by_keys.get_mut(keys) else { return false };
+        aggregate.registrations -= 1;
+        if aggregate.registrations == 0 {
+            self.by_keys.remove(keys);
+            return true;
+        }
+        node.labels.is_some_and(|labels| aggregate.remove(keys, labels))
     }
 }
 
@@ -113,24 +133,47 @@ mod tests {
 
     use super::*;
 
+    fn topology((labels, keys): &(Option<Labels>, Option<Keys>)) -> NodeTopology<'_> {
+        NodeTopology { labels: labels.as_ref(), keys: keys.as_ref() }
+    }
+
+    #[test]
+    fn a_key_is_unregistered_only_while_others_are_registered() {
+        let allowed = [Segment::from_iter([("rack", "1"), ("zone", "a")])];
+        let (mut index, absent) = (TopologyIndex::default(), (None, None));
+        assert_eq!(index.unregistered_key(&allowed), None);
+        for (key, unregistered) in [("zone", Some("rack")), ("rack", None)] {
+            index.update(topology(&absent), topology(&(None, Some([key.into()].into()))));
+            assert_eq!(index.unregistered_key(&allowed).map(SmolStr::as_str), unregistered);
+        }
+    }
+
     proptest! {
         #![proptest_config(crate::seeded())]
         #[test]
-        fn any_order_of_events_gives_what_a_scan_would(events in prop::collection::vec((0u8..4, any::<bool>(), prop::option::of(0u8..3)), 0..40)) {
-            let keys: Keys = ["zone".into()].into();
+        fn any_order_of_events_gives_what_a_scan_would(events in prop::collection::vec((0usize..4, any::<bool>(), prop::option::of(0usize..3)), 0..40)) {
+            let key_sets: [Keys; 3] = [["zone".into()].into(), ["rack".into(), "zone".into()].into(), Keys::default()];
             let mut index = TopologyIndex::default();
-            let (mut nodes, mut registered) = (BTreeMap::new(), BTreeSet::new());
-            for (node, is_registration, zone) in events {
+            let mut nodes: [(Option<Labels>, Option<Keys>); 4] = Default::default();
+            for (node, is_registration, choice) in events {
+                let (old, before) = (nodes[node].clone(), index.all_segments());
                 if is_registration {
-                    let was = if zone.is_some() { !registered.insert(node) } else { registered.remove(&node) };
-                    index.register(was.then_some(&keys), zone.map(|_| &keys), nodes.values());
+                    nodes[node].1 = choice.map(|set| key_sets[set].clone());
                 } else {
-                    let new = zone.map(|zone| Labels::from_iter([("zone", zone.to_string())]));
-                    let old = match new.clone() { Some(new) => nodes.insert(node, new), None => nodes.remove(&node) };
-                    index.relabel(old.as_ref(), new.as_ref());
+                    // The last zone has no racks.
+                    let labels = |zone: usize| [("zone", zone), ("rack", node)].into_iter().take(if zone == 2 { 1 } else { 2 });
+                    nodes[node].0 = choice.map(|zone| labels(zone).map(|(key, value)| (key, value.to_string())).collect());
                 }
-                let scanned: BTreeSet<_> = nodes.values().filter(|_| !registered.is_empty()).cloned().collect();
-                prop_assert_eq!(index.segments(&keys).to_vec(), Vec::from_iter(scanned));
+                let changed = index.update(topology(&old), topology(&nodes[node]));
+
+                let segments = nodes.iter().filter_map(|(labels, keys)| labels.as_ref()?.project(keys.as_ref()?).ok());
+                let scanned = Vec::from_iter(segments.filter(|segment| !segment.is_empty()).collect::<BTreeSet<_>>());
+                prop_assert_eq!(&index.all_segments()[..], &scanned[..]);
+                prop_assert!(changed || before[..] == scanned[..]);
+                for keys in &key_sets {
+                    let own = scanned.iter().filter(|segment| segment.keys().eq(keys.iter()));
+                    prop_assert_eq!(index.segments(keys).to_vec(), Vec::from_iter(own.cloned()));
+                }
             }
         }
     }

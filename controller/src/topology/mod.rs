@@ -5,6 +5,6 @@ mod requirement;
 mod segment;
 mod spread;
 
-pub use index::TopologyIndex;
+pub use index::{NodeTopology, TopologyIndex};
 pub use requirement::{NodeProblem, Requirement};
 pub use segment::{Keys, Labels, Segment, cross_product};

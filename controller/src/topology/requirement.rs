@@ -57,21 +57,13 @@ impl Requirement {
         let segments = match (allowed.is_empty(), &view.settings.node) {
             (false, _) => allowed.clone(),
             (true, Some(_)) => alone(),
-            (true, None) => view
-                .topology()
-                .segments(&own.pairs().iter().map(|(key, _)| key.clone()).collect::<Keys>()),
+            (true, None) => view.topology().segments(&own.keys().cloned().collect::<Keys>()),
         };
         let first = match allowed.is_empty() {
             true => segments.binary_search(&own).ok(),
             false => segments.iter().position(|segment| segment.is_subset_of(&own)),
         };
-        let outside = || {
-            Problem::new(
-                Reason::NoSegment,
-                format!("node {node} ({own}) is outside the class's allowedTopologies"),
-            )
-        };
-        let first = first.ok_or_else(outside)?;
+        let first = first.ok_or_else(|| not_allowed(view, node, &own, allowed))?;
         Ok(if view.settings.config.provisioner.strict_topology {
             Self { segments: alone(), first: 0 }
         } else {
@@ -87,8 +79,7 @@ impl Requirement {
         let segments = if !allowed.is_empty() {
             allowed.clone()
         } else if view.settings.config.provisioner.immediate_topology {
-            let topology = view.topology();
-            topology.usual_keys().map(|keys| topology.segments(keys)).unwrap_or_default()
+            view.topology().all_segments()
         } else {
             return Ok(None);
         };
@@ -111,6 +102,29 @@ impl Requirement {
             preferred: self.preferred().map(Segment::to_csi).collect(),
         }
     }
+}
+
+/// Why none of a class's `allowed` segments takes in a node whose segment is `own`.
+fn not_allowed(view: &View, node: &SmolStr, own: &Segment, allowed: &[Segment]) -> Problem {
+    // The scheduler compares all of a node's labels, so it may pick a node for a key that the
+    // driver does not know. Such a node differs from the segment in no registered key.
+    let agrees = |segment: &&Segment| {
+        segment.pairs().iter().all(|(key, value)| own.get(key).is_none_or(|own| own == value))
+    };
+    let unknown = |segment: &Segment| {
+        if let Some(key) = view.topology().unregistered_key(std::slice::from_ref(segment)) {
+            return Some((key.clone(), "any node"));
+        }
+        segment.keys().find(|key| own.get(key).is_none()).map(|key| (key.clone(), "that node"))
+    };
+    let message = match allowed.iter().find(agrees).and_then(unknown) {
+        Some((key, place)) => format!(
+            "node {node} has the topology {own}, but the class's allowedTopologies use the key \
+             {key}, which the driver has not registered on {place}"
+        ),
+        None => format!("node {node} ({own}) is outside the class's allowedTopologies"),
+    };
+    Problem::new(Reason::NoSegment, message)
 }
 
 /// A node's segment: the keys of its CSINode, with the values of its labels.

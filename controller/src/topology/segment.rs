@@ -23,6 +23,10 @@ impl Segment {
         &self.0
     }
 
+    pub fn keys(&self) -> impl Iterator<Item = &SmolStr> {
+        self.0.iter().map(|(key, _)| key)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -109,3 +109,63 @@ fn a_throttled_claim_keeps_preferring_its_pods_zone_across_a_restart() -> Result
         Ok(())
     })
 }
+
+/// A node in `zone` and in rack 1, on which the driver has registered both keys.
+async fn add_racked_node(rig: &Rig<'_>, name: &str, zone: &str, rack_key: &str) -> Result<()> {
+    rig.create(rig.node(name, zone).with(json!({"metadata": {"labels": {rack_key: "1"}}}))).await?;
+    let mut csi_node = rig.csi_node(name);
+    csi_node["spec"]["drivers"][0]["topologyKeys"] = json!([rig.topology_key, rack_key]);
+    rig.create(csi_node).await.map(drop)
+}
+
+#[test]
+fn only_registered_nodes_are_offered_and_immediate_binding_covers_every_key_set() -> Result<()> {
+    Rig::test(&[], async |rig| {
+        rig.create(rig.late_class("late")).await?;
+        rig.create(rig.node("driverless", "b")).await?;
+        add_racked_node(rig, "racked", "c", &format!("{}-rack", rig.topology_key)).await?;
+        // A new process has seen all of the nodes.
+        rig.relaunch(&[]).await?;
+        let offered = async |claim: Value| {
+            let name = volume_name(&rig.create(claim).await?);
+            anyhow::Ok(zones(rig, &rig.request(Method::CreateVolume, &name, 1).await?, "requisite"))
+        };
+        assert_eq!(offered(rig.claim("anywhere", "plain", "1Gi")).await?, "ac");
+        assert_eq!(offered(rig.claim_on("near", "late", "n1")).await?, "a");
+
+        rig.create(rig.csi_node("driverless")).await?;
+        rig.delete(CSI_NODE, &rig.name("n1")).await?;
+        let mut count = 0;
+        wait("the offer to follow the registrations", async || {
+            count += 1;
+            Ok(offered(rig.claim(&format!("later-{count}"), "plain", "1Mi")).await? == "bc")
+        })
+        .await
+    })
+}
+
+#[test]
+fn a_key_of_allowed_topologies_that_the_driver_has_not_registered_is_named() -> Result<()> {
+    Rig::test(&[], async |rig| {
+        let rack_key = format!("{}-rack", rig.topology_key);
+        add_racked_node(rig, "racked", "c", &rack_key).await?;
+        rig.relaunch(&[]).await?;
+        let unregistered =
+            |key, place| format!("the key {key}, which the driver has not registered on {place}");
+        let hostname = "kubernetes.io/hostname";
+        let cases = [
+            ("host", hostname, rig.name("n1"), unregistered(hostname, "any node")),
+            ("rack", &rack_key, "1".to_owned(), unregistered(&rack_key, "that node")),
+            ("zone", &rig.topology_key, "c".to_owned(), "is outside".to_owned()),
+        ];
+        for (name, key, value, _) in &cases {
+            let allowed = json!([{"matchLabelExpressions": [{"key": key, "values": [value]}]}]);
+            rig.create(rig.late_class(name).with(json!({"allowedTopologies": allowed}))).await?;
+            rig.create(rig.claim_on(name, name, "n1")).await?;
+        }
+        for (name, _, _, text) in &cases {
+            rig.event_saying(name, "ProvisioningFailed", text).await?;
+        }
+        Ok(())
+    })
+}
