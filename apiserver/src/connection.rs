@@ -19,8 +19,9 @@ use tokio_util::task::TaskTracker;
 
 use crate::auth::ClientChain;
 use crate::handler::Handler;
-use crate::limits::{Limits, Places};
+use crate::limits::Limits;
 use crate::metrics::Limit;
+use crate::places::{Holder, Places};
 use crate::trouble::Trouble;
 
 /// How long a connection that was told to go may take to finish its replies.
@@ -29,10 +30,16 @@ const GOODBYE_TIME: Duration = Duration::from_secs(3);
 const STREAMS: usize = 250;
 const PING_PERIOD: Duration = Duration::from_secs(30);
 const SEND_BUFFER: usize = 32 << 10;
+/// What a client may send ahead on one stream, and so what a body that waits for room costs.
+const STREAM_WINDOW: u32 = 64 << 10;
+/// The largest that HTTP/2 allows.
+const MAX_WINDOW: u32 = (1 << 31) - 1;
 
 /// What a request knows of its connection. Each request in flight holds one reference.
 pub(crate) struct Link {
     pub chain: ClientChain,
+    /// Its source address.
+    pub peer: Holder,
     pub is_replica: bool,
     /// Closes the connection at once.
     pub cut: CancellationToken,
@@ -46,11 +53,14 @@ pub(crate) async fn accept(listener: TcpListener, acceptor: TlsAcceptor, handler
     let (connections, trouble) = (TaskTracker::new(), Trouble::default());
     while let Some(accepted) = handler.stop.run_until_cancelled(listener.accept()).await {
         match accepted {
-            Ok((socket, _)) => {
-                let Ok(place) = places.take() else { continue };
+            Ok((socket, address)) => {
+                // A client in our own pod, such as a proxy, may stand for many.
+                let is_local = socket.local_addr().is_ok_and(|own| own.ip() == address.ip());
+                let peer = if is_local { Holder::Exempt } else { Holder::Address(address.ip()) };
+                let Ok(place) = places.take(&peer) else { continue };
                 let (acceptor, handler) = (acceptor.clone(), handler.clone());
                 connections.spawn(async move {
-                    if let Err(error) = serve(socket, acceptor, handler).await {
+                    if let Err(error) = serve(socket, peer, acceptor, handler).await {
                         tracing::debug!(%error, "API connection failed");
                     }
                     drop(place);
@@ -70,6 +80,7 @@ pub(crate) async fn accept(listener: TcpListener, acceptor: TlsAcceptor, handler
 
 async fn serve(
     socket: TcpStream,
+    peer: Holder,
     acceptor: TlsAcceptor,
     handler: Arc<Handler>,
 ) -> Result<(), axum::BoxError> {
@@ -82,6 +93,7 @@ async fn serve(
     let link = Arc::new(Link {
         is_replica: chain.first().is_some_and(|leaf| handler.keyring.is_replica(leaf)),
         chain: ClientChain::new(chain.to_vec()),
+        peer,
         cut: CancellationToken::new(),
         used: AtomicBool::new(false),
     });
@@ -134,6 +146,9 @@ async fn idle(link: &Arc<Link>, period: Duration) {
 fn protocol(limits: &Limits, link: &Link, http2: bool) -> auto::Builder<TokioExecutor> {
     // A standby sends everything over one connection.
     let streams = if link.is_replica { limits.watchers + limits.requests } else { STREAMS };
+    // Bodies that wait for room must not use up the window of those that have it.
+    let uploads = u32::try_from(limits.requests).unwrap_or(u32::MAX).saturating_add(1);
+    let window = STREAM_WINDOW.saturating_mul(uploads).min(MAX_WINDOW);
     let mut builder = auto::Builder::new(TokioExecutor::new());
     builder
         .http1()
@@ -147,6 +162,8 @@ fn protocol(limits: &Limits, link: &Link, http2: bool) -> auto::Builder<TokioExe
         .timer(TokioTimer::new())
         .max_concurrent_streams(u32::try_from(streams).ok())
         .max_header_list_size(limits.header_bytes.try_into().unwrap_or(u32::MAX))
+        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(window)
         .max_send_buf_size(SEND_BUFFER)
         .keep_alive_interval(PING_PERIOD)
         .keep_alive_timeout(PING_PERIOD);

@@ -1,7 +1,8 @@
 //! A standby's way to the leader's rows.
 //!
 //! The leader's address comes from a Lease, which proves nothing. So both sides prove that they
-//! hold the serving key, and a forwarded request carries no credential of its caller.
+//! hold the serving key, and a forwarded request carries no credential of its caller. It does
+//! say whose share it counts against, or one user could fill the leader through the standbys.
 
 use std::io;
 use std::sync::Arc;
@@ -10,7 +11,7 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use futures::{Stream, StreamExt, TryStreamExt, future};
 use http::request::Parts;
-use http::{Request, Response, header};
+use http::{HeaderMap, Request, Response, header};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::http2::{self, SendRequest};
@@ -22,6 +23,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tokio_util::sync::CancellationToken;
 
+use crate::places::Holder;
 use crate::status::ApiError;
 use crate::tls::{Identity, Keyring, peer_config};
 use crate::trouble::Trouble;
@@ -33,6 +35,8 @@ const PING_PERIOD: Duration = Duration::from_secs(5);
 const STREAM_WINDOW: u32 = 64 << 10;
 /// More than all streams together can use, so that unread ones cannot block the others.
 const CONNECTION_WINDOW: u32 = 1 << 30;
+/// Believed only from a replica.
+const TENANT_HEADER: &str = "x-chandler-tenant";
 
 type Sender = SendRequest<Full<Bytes>>;
 
@@ -58,10 +62,11 @@ impl Forwarder {
         &self,
         address: &str,
         request: &Parts,
+        holder: &Holder,
         body: Bytes,
     ) -> Result<Response<Incoming>, ApiError> {
         let exchange = async {
-            let request = outgoing(request, body).map_err(io::Error::other)?;
+            let request = outgoing(request, holder, body).map_err(io::Error::other)?;
             self.sender(address).await?.send_request(request).await.map_err(io::Error::other)
         };
         let outcome = tokio::select! {
@@ -152,8 +157,8 @@ async fn connect(address: &str, identity: &Identity) -> io::Result<Sender> {
     Ok(sender)
 }
 
-/// The request with only the headers that shape its reply.
-fn outgoing(request: &Parts, body: Bytes) -> http::Result<Request<Full<Bytes>>> {
+/// The request with only the headers that shape its reply, and its tenant.
+fn outgoing(request: &Parts, holder: &Holder, body: Bytes) -> http::Result<Request<Full<Bytes>>> {
     let target = request.uri.path_and_query().map_or("/", |target| target.as_str());
     let mut builder =
         Request::builder().method(&request.method).uri(format!("https://leader{target}"));
@@ -162,7 +167,18 @@ fn outgoing(request: &Parts, body: Bytes) -> http::Result<Request<Full<Bytes>>> 
             builder = builder.header(&name, value);
         }
     }
+    if let Holder::Tenant(tenant) = holder {
+        builder = builder.header(TENANT_HEADER, tenant);
+    }
     builder.body(Full::new(body))
+}
+
+/// Whose share a request that a standby has forwarded counts against.
+pub(crate) fn holder(headers: &HeaderMap) -> Holder {
+    match headers.get(TENANT_HEADER).and_then(|tenant| tenant.to_str().ok()) {
+        Some(tenant) => Holder::Tenant(tenant.to_owned()),
+        None => Holder::Exempt,
+    }
 }
 
 /// The lines that `chunk` completes. What follows the last of them stays in `partial`.
@@ -184,8 +200,11 @@ mod tests {
         let request = Request::get("/apis/g/v/rows?watch=1")
             .header("authorization", "Bearer secret")
             .header("x-remote-user", "someone")
+            .header(TENANT_HEADER, "another")
             .header("accept", "application/json");
-        let forwarded = outgoing(&request.body(()).unwrap().into_parts().0, Bytes::new()).unwrap();
+        let forwarded =
+            outgoing(&request.body(()).unwrap().into_parts().0, &Holder::Exempt, Bytes::new())
+                .unwrap();
         assert_eq!(forwarded.uri().path_and_query().unwrap(), "/apis/g/v/rows?watch=1");
         assert_eq!(forwarded.headers().keys().collect::<Vec<_>>(), [header::ACCEPT]);
     }

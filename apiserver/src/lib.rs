@@ -19,6 +19,7 @@ mod health;
 mod kind;
 mod limits;
 mod metrics;
+mod places;
 mod read;
 mod request;
 mod server;
@@ -28,6 +29,7 @@ mod store;
 mod testing;
 mod tls;
 mod trouble;
+mod upload;
 
 pub use health::Check;
 pub use limits::Limits;

@@ -2,13 +2,10 @@
 
 use std::time::Duration;
 
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::gauge::Gauge;
-
-use crate::metrics::{Limit, Metrics};
-use crate::status::ApiError;
-
 /// Bounds on what clients can make the server hold or wait for.
+///
+/// One user, or for connections one address, gets at most a quarter of the connections, requests
+/// and watches that others have left, though always two. `system:masters` has no such share.
 #[derive(Clone, Debug)]
 pub struct Limits {
     /// Open connections. One more is closed at once.
@@ -17,17 +14,17 @@ pub struct Limits {
     pub requests: usize,
     /// Open watches. One more gets 429.
     pub watchers: usize,
-    /// The size of a request's line and headers. A larger one gets 431.
+    /// The size of a request's line and headers. A larger one gets 431, or 414 for its line.
     pub header_bytes: usize,
     /// The size of a label or field selector. A larger one gets 400.
     pub selector_bytes: usize,
-    /// The size of a request body. A larger one gets 413.
+    /// The size of a request body. A larger one gets 413. Large bodies share twice this much.
     pub body_bytes: usize,
     /// The time for a TLS handshake.
     pub handshake_time: Duration,
     /// The time for a request other than a watch, and again for its reply.
     pub request_time: Duration,
-    /// How long a client may leave a reply unread before it is cut off.
+    /// How long a client may leave a reply unread, or take to send a body, before it is cut off.
     pub stall_time: Duration,
     /// How long a connection may carry no request.
     pub idle_time: Duration,
@@ -50,41 +47,5 @@ impl Default for Limits {
             // Longer than kube-apiserver's 90 s, so that it is the one to close.
             idle_time: Duration::from_secs(120),
         }
-    }
-}
-
-/// A bounded number of places, such as those for watchers.
-pub(crate) struct Places {
-    limit: Limit,
-    capacity: i64,
-    taken: Gauge,
-    rejections: Counter,
-}
-
-/// One of [`Places`], given back when dropped.
-pub(crate) struct Place(Gauge);
-
-impl Places {
-    /// `taken` is the count itself, so the metric cannot drift from it.
-    pub fn new(limit: Limit, capacity: usize, taken: Gauge, metrics: &Metrics) -> Self {
-        let capacity = capacity.try_into().unwrap_or(i64::MAX);
-        Self { limit, capacity, taken, rejections: metrics.rejections(limit) }
-    }
-
-    pub fn take(&self) -> Result<Place, ApiError> {
-        let before = self.taken.inc();
-        let place = Place(self.taken.clone());
-        if before < self.capacity {
-            return Ok(place);
-        }
-        self.rejections.inc();
-        let message = format!("too many {}: the limit is {}", self.limit.as_str(), self.capacity);
-        Err(ApiError::too_many_requests(&message))
-    }
-}
-
-impl Drop for Place {
-    fn drop(&mut self) {
-        self.0.dec();
     }
 }

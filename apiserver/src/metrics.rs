@@ -30,6 +30,7 @@ pub(crate) enum Limit {
     Requests,
     Watchers,
     Body,
+    BodyMemory,
 }
 
 impl Limit {
@@ -39,6 +40,7 @@ impl Limit {
             Self::Requests => "requests",
             Self::Watchers => "watchers",
             Self::Body => "body",
+            Self::BodyMemory => "body_memory",
         }
     }
 }
@@ -66,7 +68,9 @@ impl Metrics {
             connections: Gauge::default(),
             certificate_expiry: Gauge::default(),
         };
-        for limit in [Limit::Connections, Limit::Requests, Limit::Watchers, Limit::Body] {
+        for limit in
+            [Limit::Connections, Limit::Requests, Limit::Watchers, Limit::Body, Limit::BodyMemory]
+        {
             metrics.rejections(limit);
         }
         let registry = registry.sub_registry_with_prefix("chandler_api");

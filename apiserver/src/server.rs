@@ -19,14 +19,16 @@ use crate::documents::Documents;
 use crate::forward::Forwarder;
 use crate::handler::{Handler, Mount};
 use crate::health::{Check, Checks};
-use crate::limits::{Limits, Places};
+use crate::limits::Limits;
 use crate::metrics::{Limit, Metrics};
+use crate::places::Places;
 use crate::request::selector::label::is_subdomain;
 use crate::store::{Shelf, Store};
 use crate::tls::{
     self, CertificateError, CertificateFiles, CertificateSource, Keyring, ManagedCertificate,
     Manager,
 };
+use crate::upload::Uploads;
 
 /// Time for an endpoint's removal to reach the kube-apiservers.
 pub const DEFAULT_SHUTDOWN_DELAY: Duration = Duration::from_secs(1);
@@ -164,6 +166,7 @@ impl Builder {
                 metrics.watchers.clone(),
                 &metrics,
             ),
+            uploads: Uploads::new(&limits, &metrics),
             mounts: self.mounts,
             liveness: self.liveness,
             readiness: self.readiness,

@@ -9,8 +9,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{
     FieldSelectorRequirement, LabelSelectorRequirement,
 };
 
-use super::User;
 use super::review::Reviewer;
+use super::{MASTERS, User};
 use crate::request::selector::label::Test;
 use crate::request::selector::{Selection, field, label};
 use crate::request::{ResourcePath, Verb};
@@ -43,13 +43,17 @@ impl Authorizer {
     }
 
     pub async fn authorize(&self, user: &User, access: Access<'_>) -> Result<(), ApiError> {
-        if user.is_in("system:masters") {
+        if user.is_in(MASTERS) {
             return Ok(());
         }
         let review = SubjectAccessReview { spec: access.spec(user), ..Default::default() };
         let allowed = |review: SubjectAccessReview| review.status.is_some_and(|s| s.allowed);
         let reviewer = if user.is_authenticated() { &self.users } else { &self.strangers };
-        if reviewer.ask(&review, allowed).await? { Ok(()) } else { Err(access.refusal(user)) }
+        if reviewer.ask(&user.holder(), &review, allowed).await? {
+            Ok(())
+        } else {
+            Err(access.refusal(user))
+        }
     }
 
     pub fn age_out(&self) {

@@ -17,6 +17,7 @@ use tokio::time::{Instant, sleep};
 use super::User;
 use super::review::Reviewer;
 use super::trust::{Proof, Trust};
+use crate::places::Holder;
 use crate::status::ApiError;
 use crate::trouble::{Trouble, describe};
 
@@ -82,6 +83,7 @@ impl Authenticator {
 
     pub async fn identify(
         &self,
+        peer: &Holder,
         chain: &ClientChain,
         headers: &HeaderMap,
     ) -> Result<Caller, ApiError> {
@@ -98,15 +100,15 @@ impl Authenticator {
         }
         let user = match (proof.user, bearer_token(headers)) {
             (Some(user), _) => Some(user),
-            (None, Some(token)) => self.review_token(token).await?,
+            (None, Some(token)) => self.review_token(peer, token).await?,
             (None, None) => chain.certificates.is_empty().then(User::anonymous),
         };
         user.map(|user| Caller::Direct(user.authenticated())).ok_or_else(ApiError::unauthorized)
     }
 
-    async fn review_token(&self, token: &str) -> Result<Option<User>, ApiError> {
+    async fn review_token(&self, peer: &Holder, token: &str) -> Result<Option<User>, ApiError> {
         let spec = TokenReviewSpec { token: Some(token.to_owned()), audiences: None };
-        self.tokens.ask(&TokenReview { spec, ..Default::default() }, reviewed_user).await
+        self.tokens.ask(peer, &TokenReview { spec, ..Default::default() }, reviewed_user).await
     }
 
     /// Follows the ConfigMap for ever. While it is gone or broken, the last good one holds.

@@ -14,8 +14,13 @@ use std::collections::BTreeMap;
 pub(crate) use access::{Access, Authorizer};
 pub(crate) use identify::{Authenticator, Caller, ClientChain};
 
+use crate::places::Holder;
+use crate::tls::sha256_hex;
+
 const ANONYMOUS: &str = "system:anonymous";
 const AUTHENTICATED: &str = "system:authenticated";
+const MASTERS: &str = "system:masters";
+const SERVICE_ACCOUNTS: &str = "system:serviceaccount:";
 const UNAUTHENTICATED: &str = "system:unauthenticated";
 
 /// Who is asking.
@@ -42,6 +47,19 @@ impl User {
 
     pub fn is_authenticated(&self) -> bool {
         self.is_in(AUTHENTICATED)
+    }
+
+    /// Whose share this user's requests count against. The service accounts of a namespace have
+    /// one between them, because whoever has one can usually make more.
+    pub fn holder(&self) -> Holder {
+        if self.is_in(MASTERS) {
+            return Holder::Exempt;
+        }
+        let tenant = match self.name.rsplit_once(':') {
+            Some((namespace, _)) if self.name.starts_with(SERVICE_ACCOUNTS) => namespace,
+            _ => &self.name,
+        };
+        Holder::Tenant(sha256_hex(tenant.as_bytes()))
     }
 
     fn is_in(&self, group: &str) -> bool {

@@ -13,6 +13,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::places::{Holder, Places};
 use crate::status::ApiError;
 use crate::tls::sha256_hex;
 use crate::trouble::{Trouble, describe};
@@ -35,7 +36,7 @@ pub(super) struct Reviewer<K, V> {
     api: Api<K>,
     /// By the hash of the question, so that no token is kept.
     answers: Mutex<HashMap<String, Slot<V>>>,
-    pending: Semaphore,
+    pending: Places,
     in_flight: Semaphore,
     trouble: Trouble,
 }
@@ -49,21 +50,25 @@ where
         Self {
             api: Api::all(client),
             answers: Mutex::default(),
-            pending: Semaphore::new(MAX_PENDING),
+            pending: Places::unmetered("requests wait to be checked", MAX_PENDING),
             in_flight: Semaphore::new(MAX_IN_FLIGHT),
             trouble: Trouble::default(),
         }
     }
 
     /// Equal questions that come together share one review. A failure is not remembered.
-    pub async fn ask(&self, question: &K, verdict: fn(K) -> V) -> Result<V, ApiError> {
+    pub async fn ask(
+        &self,
+        asker: &Holder,
+        question: &K,
+        verdict: fn(K) -> V,
+    ) -> Result<V, ApiError> {
         let key = serde_json::to_vec(question).map_err(|e| ApiError::internal(&e.to_string()))?;
         let slot = self.slot(sha256_hex(&key));
         if let Some(answer) = slot.get() {
             return Ok(answer.clone());
         }
-        let busy = |_| ApiError::too_many_requests("too many callers are being checked");
-        let _pending = self.pending.try_acquire().map_err(busy)?;
+        let _pending = self.pending.take(asker)?;
         let answer = slot.get_or_try_init(async || self.send(question).await.map(verdict));
         let fault = match timeout(REVIEW_TIME, answer).await {
             Ok(Ok(answer)) => return Ok(answer.clone()),

@@ -18,14 +18,16 @@ use crate::auth::{Access, Authenticator, Authorizer, Caller};
 use crate::body::Delivery;
 use crate::connection::Link;
 use crate::documents::Documents;
-use crate::forward::Forwarder;
+use crate::forward::{self, Forwarder};
 use crate::health::{self, Check, Checks, Probe};
-use crate::limits::{Limits, Place, Places};
+use crate::limits::Limits;
 use crate::metrics::{Metrics, Subject};
+use crate::places::{Holder, Place, Places};
 use crate::request::{Query, ResourcePath, Verb};
 use crate::status::ApiError;
 use crate::store::Shelf;
 use crate::tls::Keyring;
+use crate::upload::Uploads;
 
 /// Everything that requests share.
 pub(crate) struct Handler {
@@ -42,6 +44,7 @@ pub(crate) struct Handler {
     pub keyring: Arc<Keyring>,
     pub requests: Places,
     pub watchers: Places,
+    pub uploads: Uploads,
     pub liveness: Checks,
     pub readiness: Checks,
     /// Cancelled when shutdown begins: we turn unready, and go on serving.
@@ -62,6 +65,7 @@ enum Route<'a> {
 struct Call<'a> {
     request: &'a Parts,
     caller: Caller,
+    holder: Holder,
     link: Arc<Link>,
 }
 
@@ -135,9 +139,13 @@ impl Handler {
         }
         let caller = match link.is_replica {
             true => Caller::Replica,
-            false => self.authenticator.identify(&link.chain, &request.headers).await?,
+            false => self.authenticator.identify(&link.peer, &link.chain, &request.headers).await?,
         };
-        let call = Call { request, caller, link };
+        let holder = match caller.user() {
+            Some(user) => user.holder(),
+            None => forward::holder(&request.headers),
+        };
+        let call = Call { request, caller, holder, link };
         match route {
             Route::Resource(path, verb, query) => {
                 self.serve_resource(call, &path, verb, &query).await

@@ -1,18 +1,23 @@
 //! Requests for the routes that the server's owner has mounted.
 
+use std::io;
+
 use axum::Router;
 use axum::body::Body;
 use axum::response::Response;
 use bytes::Bytes;
+use futures::{Stream, TryStreamExt, stream};
 use http::Request;
 use http_body::Body as _;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use tower::ServiceExt;
 
 use super::{Call, Handler};
-use crate::metrics::Limit;
 use crate::status::ApiError;
+use crate::upload::Room;
+
+/// A longer reply is handed over piece by piece.
+const PIECE_BYTES: usize = 64 << 10;
 
 /// A router, and the paths that it answers.
 pub(crate) struct Mount {
@@ -36,8 +41,8 @@ impl Handler {
         body: Incoming,
     ) -> Result<Response, ApiError> {
         self.authorize_path(&call).await?;
-        let place = self.requests.take()?;
-        let body = self.read_body(body).await?;
+        let place = self.requests.take(&call.holder)?;
+        let (body, room) = self.uploads.read(body).await?;
         if mount.forwarded
             && let Some(leader) = self.leader_for(&call)
         {
@@ -45,21 +50,23 @@ impl Handler {
         }
         let request = Request::from_parts(call.request.clone(), Body::from(body));
         let Ok(response) = mount.router.clone().oneshot(request).await;
-        Ok(response)
-    }
-
-    async fn read_body(&self, body: Incoming) -> Result<Bytes, ApiError> {
-        let limit = self.limits.body_bytes;
-        if body.size_hint().lower() <= limit as u64 {
-            match Limited::new(body, limit).collect().await {
-                Ok(whole) => return Ok(whole.to_bytes()),
-                Err(error) if error.is::<LengthLimitError>() => {}
-                Err(error) => {
-                    return Err(ApiError::bad_request(format!("unreadable body: {error}")));
-                }
-            }
+        if response.body().size_hint().lower() <= PIECE_BYTES as u64 {
+            return Ok(response);
         }
-        self.metrics.rejections(Limit::Body).inc();
-        Err(ApiError::body_too_large(limit))
+        let delivery = self.delivery(call, place, self.limits.request_time);
+        Ok(response.map(|reply| delivery.stream(pieces(reply, room))))
     }
+}
+
+/// A reply can be as large as its request, so it keeps the request's room. The pieces are copies:
+/// a slice in the HTTP layer's buffer would hold the whole reply after its client is cut off.
+fn pieces(reply: Body, room: Room) -> impl Stream<Item = io::Result<Bytes>> {
+    let split = move |whole: Bytes| {
+        let _held = &room;
+        stream::iter((0..whole.len()).step_by(PIECE_BYTES).map(move |start| {
+            let end = whole.len().min(start + PIECE_BYTES);
+            Ok(Bytes::copy_from_slice(&whole[start..end]))
+        }))
+    };
+    reply.into_data_stream().map_err(io::Error::other).map_ok(split).try_flatten()
 }

@@ -10,7 +10,7 @@ use futures::StreamExt;
 use super::{Call, Handler};
 use crate::auth::Access;
 use crate::forward;
-use crate::limits::Place;
+use crate::places::Place;
 use crate::read::Read;
 use crate::request::selector::Selection;
 use crate::request::{Query, ResourcePath, Verb};
@@ -48,7 +48,7 @@ impl Handler {
                 )));
             }
         };
-        let place = places.take()?;
+        let place = places.take(&call.holder)?;
         if !shelf.is_open()
             && let Some(leader) = self.leader_for(&call)
         {
@@ -77,7 +77,7 @@ impl Handler {
         body: Bytes,
         place: Place,
     ) -> Result<Response, ApiError> {
-        let response = self.forwarder.send(leader, call.request, body).await?;
+        let response = self.forwarder.send(leader, call.request, &call.holder, body).await?;
         let delivery = self.delivery(call, place, self.limits.request_time);
         Ok(response.map(|body| delivery.stream(forward::chunks(body))))
     }
@@ -88,7 +88,8 @@ impl Handler {
         leader: String,
         place: Place,
     ) -> Result<Response, ApiError> {
-        let response = self.forwarder.send(&leader, call.request, Bytes::new()).await?;
+        let response =
+            self.forwarder.send(&leader, call.request, &call.holder, Bytes::new()).await?;
         let delivery = self.delivery(call, place, Duration::MAX);
         if !response.status().is_success() {
             return Ok(response.map(|status| delivery.stream(forward::chunks(status))));
