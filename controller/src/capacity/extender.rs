@@ -1,21 +1,20 @@
 //! The scheduler extender's two verbs, answered from the ledger.
 
+mod arguments;
+
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
 use smol_str::{SmolStr, format_smolstr};
 
+use self::arguments::Arguments;
 use super::Demand;
 use super::demand::Fit;
-use crate::cache::{MetadataOnly, Pod, Record};
 use crate::cluster::ObjectKey;
 use crate::config::Scoring;
 use crate::engine::State;
 
-/// A request is answered under the controller's lock, so its size has bounds.
-const MAX_NODES: usize = 50_000;
-const MAX_CLAIMS: usize = 1_000;
 const MAX_SCORE: i64 = 10;
 
 /// Why a request gets no answer.
@@ -57,18 +56,8 @@ pub struct HostScore<'a> {
     score: i64,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Arguments<'a> {
-    pod: <Pod as Record>::Wire,
-    #[serde(borrow)]
-    nodes: Option<NodeList<'a>>,
-    node_names: Option<Vec<SmolStr>>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize)]
 struct NodeList<'a> {
-    #[serde(borrow)]
     items: Option<Vec<&'a RawValue>>,
 }
 
@@ -79,33 +68,10 @@ fn as_map<S: Serializer>(pairs: &[(&str, SmolStr)], serializer: S) -> Result<S::
 impl<'a> ExtenderRequest<'a> {
     /// Reads the JSON that kube-scheduler posts.
     pub fn parse(body: &'a [u8]) -> Result<Self, ExtenderError> {
-        let malformed = |error: serde_json::Error| {
-            ExtenderError::Malformed(chandler_crds::text::sanitize(&error.to_string(), 200))
-        };
-        let Arguments { pod, nodes, node_names } =
-            serde_json::from_slice(body).map_err(malformed)?;
-        let (names, nodes) = match (node_names, nodes) {
-            (Some(names), _) => (names, None),
-            (None, Some(NodeList { items })) => {
-                let nodes = items.unwrap_or_default();
-                let read =
-                    nodes.iter().map(|node| serde_json::from_str::<MetadataOnly>(node.get()));
-                let names =
-                    read.map(|node| node.map(|node| node.metadata.name)).take(MAX_NODES + 1);
-                (names.collect::<Result<_, _>>().map_err(malformed)?, Some(nodes))
-            }
-            (None, None) => {
-                return Err(ExtenderError::Malformed(
-                    "it has neither NodeNames nor Nodes".to_owned(),
-                ));
-            }
-        };
-        let claims = pod.into_claims();
-        match (names.len() > MAX_NODES, claims.len() > MAX_CLAIMS) {
-            (true, _) => Err(ExtenderError::TooLarge(MAX_NODES, "nodes")),
-            (_, true) => Err(ExtenderError::TooLarge(MAX_CLAIMS, "claims")),
-            _ => Ok(Self { claims, names, nodes }),
-        }
+        let arguments = Arguments::parse(body)?;
+        let claims = arguments.claims()?;
+        let (names, nodes) = arguments.into_nodes()?;
+        Ok(Self { claims, names, nodes })
     }
 
     pub(crate) fn has_claims(&self) -> bool {

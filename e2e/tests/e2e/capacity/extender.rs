@@ -90,6 +90,61 @@ fn bad_requests_and_strangers_get_a_4xx() -> Result<()> {
     })
 }
 
+/// The most memory that a process has held so far, in MiB.
+fn peak_memory(chandler: &Replica) -> Result<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", chandler.pid()))?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM")?;
+    Ok(line.trim_end_matches("kB").trim().parse::<u64>()? >> 10)
+}
+
+#[test]
+fn large_bodies_at_once_share_one_budget_of_memory() -> Result<()> {
+    Bed::test(async |bed| {
+        let _driver = bed.driver().await?;
+        let chandler = serving(bed, bed.chandler()).await?;
+        let scheduler = caller(bed, &chandler).await?;
+        let before = peak_memory(&chandler)?;
+
+        // The first byte is wrong, so that no time goes into parsing.
+        let body = "x".repeat(29 << 20);
+        let posts = (0..16).map(|_| scheduler.send("POST", FILTER, &body));
+        let replies = futures::future::join_all(posts).await;
+        // A refusal may close the connection before the client has finished sending.
+        let codes: Vec<_> = replies.iter().flatten().map(|reply| reply.code).collect();
+        ensure!(codes.contains(&400) && codes.iter().all(|c| matches!(c, 400 | 429)), "{codes:?}");
+        let grown = peak_memory(&chandler)? - before;
+        ensure!(grown < 200, "the process grew by {grown} MiB");
+        Ok(())
+    })
+}
+
+#[test]
+fn a_list_over_its_limit_is_refused_without_being_held() -> Result<()> {
+    Bed::test(async |bed| {
+        let _driver = bed.driver().await?;
+        let chandler = serving(bed, bed.chandler()).await?;
+        let scheduler = caller(bed, &chandler).await?;
+        let before = peak_memory(&chandler)?;
+
+        let with_pod = |pod: &str| format!(r#"{{"NodeNames": [], "Pod": {pod}}}"#);
+        let cases = [
+            (r#"{"Pod": {}, "NodeNames": [LIST]}"#.to_owned(), r#""""#, "nodes"),
+            (r#"{"Pod": {}, "Nodes": {"items": [LIST]}}"#.to_owned(), "{}", "nodes"),
+            (with_pod(r#"{"spec": {"volumes": [LIST]}}"#), "{}", "volumes"),
+            (with_pod(r#"{"metadata": {"finalizers": [LIST]}}"#), r#""""#, "finalizers"),
+            (with_pod(r#"{"metadata": {"name": "LIST"}}"#), "x", "name"),
+        ];
+        for (shape, item, what) in cases {
+            let body = shape.replace("LIST", &(format!("{item},").repeat(2_000_000) + item));
+            let reply = scheduler.send("POST", FILTER, &body).await?;
+            ensure!(reply.code == 413 && reply.text.contains(what), "{shape}: {}", reply.text);
+            let grown = peak_memory(&chandler)? - before;
+            ensure!(grown < 40, "{shape}: the process grew by {grown} MiB");
+        }
+        Ok(())
+    })
+}
+
 /// With no CSIDriver there is no admission, and the scheduler itself ignores capacity.
 #[test]
 fn the_scheduler_follows_the_extender_and_goes_on_without_it() -> Result<()> {
