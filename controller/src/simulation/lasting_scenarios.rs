@@ -14,7 +14,7 @@ use super::invariants::{Invariant, attachment_name, is_attached};
 use super::kubernetes::{
     IMMEDIATE, LATE, add_class, delete_node, limit_capacity, register, replace_machine,
 };
-use super::run::{Outcome, SERVED_WITHIN, simulate};
+use super::run::{Outcome, simulate};
 use super::store::{ATTACHMENTS, CLASSES, JOURNALS, SNAPSHOTS, VOLUMES};
 use super::users::{Claim, create_pod, take_snapshot};
 use super::weather::Weather;
@@ -24,6 +24,8 @@ const A: &str = NODES[0];
 const B: &str = NODES[1];
 /// Time for a call to time out and be repeated.
 const TWO_ATTEMPTS: Duration = Duration::from_secs(10);
+/// Outlasts every hold that has an end.
+const PATIENCE: Duration = Duration::from_secs(90);
 
 fn play(story: impl AsyncFnOnce(Shared) + Send) -> Outcome {
     let outcome = simulate(0, Weather::default, story);
@@ -33,7 +35,7 @@ fn play(story: impl AsyncFnOnce(Shared) + Send) -> Outcome {
 
 /// Fails the run, with its trace, unless `condition` comes to hold.
 async fn expect(world: &Shared, what: &str, condition: impl Fn() -> bool) {
-    if !world.wait_for(SERVED_WITHIN, condition).await {
+    if !world.wait_for(PATIENCE, condition).await {
         world.lock().violate(Invariant::Served, format!("expected {what}"));
     }
 }
@@ -204,7 +206,7 @@ fn another_clusters_entry_is_reported_and_causes_no_call() {
     for has_discard in [false, true] {
         let outcome = play(async |world| {
             copy_journal(&mut world.lock(), Origin::OtherCluster, has_discard);
-            sleep(SERVED_WITHIN).await;
+            sleep(PATIENCE).await;
             expect(&world, "no call", || world.lock().backend.create_calls == 0).await;
         });
         assert_eq!(outcome.reports, 1);

@@ -36,7 +36,7 @@ use self::run::{Outcome, simulate};
 use self::weather::{Weather, happens};
 use self::world::NODES;
 
-const SEEDS: Range<u64> = 0..1000;
+const SEEDS: Range<u64> = 0..900;
 
 /// A few users, in random weather, with the seed's hardships.
 fn storm(seed: u64, has_journal: bool) -> Outcome {

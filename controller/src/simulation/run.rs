@@ -14,7 +14,10 @@ use super::{kubernetes, replica, scheduler};
 
 /// The longest that a claim or an attachment that can be served waits, counted from the end of the
 /// last passing fault, or from when it can be served if that is later.
-pub const SERVED_WITHIN: Duration = Duration::from_secs(90);
+///
+/// A takeover takes 15 s, and two attempts 12 s each with the longest back-off. The rest is for the
+/// simulated scheduler and binder.
+const SERVED_WITHIN: Duration = Duration::from_secs(45);
 /// How long cleaning up may take after the users have finished.
 const PATIENCE: Duration = Duration::from_mins(5);
 /// Only a scenario that waits for something that never comes takes this long.
