@@ -14,8 +14,10 @@ use super::{Pool, Segment, log::Log};
 /// A volume as the backend knows it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Volume {
-    /// The handle: `vol-` and a number that is never reused.
+    /// The handle; see [`VolumeIds`](super::VolumeIds).
     pub id: String,
+    /// A number that is never reused. It tells a volume from one made again under its name and ID.
+    pub serial: u64,
     /// The name that it was created under.
     pub name: String,
     /// Its size.
@@ -127,8 +129,11 @@ impl Backend {
         self.refresh().map(drop)
     }
 
-    pub fn next_id(&self) -> String {
-        format!("vol-{}", self.ever_created + 1)
+    /// Gives a new volume its serial number, and an ID from that unless it has one.
+    pub fn number(&self, volume: Volume) -> Volume {
+        let serial = self.ever_created + 1;
+        let id = if volume.id.is_empty() { format!("vol-{serial}") } else { volume.id };
+        Volume { id, serial, ..volume }
     }
 
     /// By ID.

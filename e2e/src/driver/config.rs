@@ -81,6 +81,17 @@ impl Pool {
     }
 }
 
+/// How the driver chooses a new volume's ID. A create that arrives at an ID in use gets that volume.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum VolumeIds {
+    /// `vol-` and the volume's serial number.
+    Numbered,
+    /// From the claim's name, as with a folder for each claim. Needs `--extra-create-metadata`.
+    FromClaimName,
+    /// The same for every volume, which is a bug in a driver.
+    Fixed,
+}
+
 /// One CSI socket: what a single replica of a driver would serve.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Endpoint {
@@ -137,6 +148,8 @@ pub struct Config {
     pub pools: Vec<Pool>,
     /// What the driver cannot do.
     pub disabled: BTreeSet<Capability>,
+    /// How volumes get their IDs.
+    pub volume_ids: VolumeIds,
     /// Whether an expansion leaves a step for the kubelet.
     pub node_expansion: bool,
     /// Whether an attached volume refuses to grow.
@@ -167,6 +180,7 @@ impl Config {
             endpoints: vec![Endpoint::new("csi")],
             pools: Vec::new(),
             disabled: [Capability::NodeExpand, Capability::SingleNodeMultiWriter].into(),
+            volume_ids: VolumeIds::Numbered,
             node_expansion: false,
             offline_expansion: false,
             serial: false,

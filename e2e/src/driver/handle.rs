@@ -122,8 +122,7 @@ impl Driver {
         let (config, name) = (self.config.clone(), name.to_owned());
         self.edit(move |backend| {
             ensure!(backend.volume_named(&name).is_none(), "volume {name} exists");
-            let volume =
-                Volume { id: backend.next_id(), name, bytes, segment, ..Volume::default() };
+            let volume = backend.number(Volume { name, bytes, segment, ..Volume::default() });
             allocate(&config, &volume)?;
             backend.commit(Change::PutVolume(volume.clone()))?;
             Ok(volume)

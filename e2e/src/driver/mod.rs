@@ -26,7 +26,7 @@ pub use backend::{Source, Volume};
 pub use calls::{Call, Method, Outcome};
 pub use config::{
     Capability, Config, DRIVER_NAME, Endpoint, GIB, NodeInfo, POOL_PARAMETER, Pool, Registration,
-    Segment, ZONE_KEY, zone,
+    Segment, VolumeIds, ZONE_KEY, zone,
 };
 pub use fault::{Fault, FaultId};
 pub use flags::Flags;

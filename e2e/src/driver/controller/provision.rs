@@ -11,7 +11,7 @@ use tonic::Status;
 
 use super::no_room;
 use crate::driver::{
-    Capability, Config, Method, POOL_PARAMETER, Segment, Source, Volume,
+    Capability, Config, Method, POOL_PARAMETER, Segment, Source, Volume, VolumeIds,
     backend::{Backend, Change, Usage, is_subset},
     dispatch::{Context, Rpc, about_volume, required},
     fault::{Lie, Subject},
@@ -37,7 +37,10 @@ impl Rpc for CreateVolumeRequest {
             Some(_) => {
                 return Err(Status::already_exists(format!("{} has other settings", self.name)));
             }
-            None => create(wanted, first_choice(self), &mut context)?,
+            None => match context.backend.volumes().get(&wanted.id) {
+                Some(existing) => existing.clone(),
+                None => create(wanted, first_choice(self), &mut context)?,
+            },
         };
         let mut volume = context.describe(&volume);
         match context.lie {
@@ -49,7 +52,7 @@ impl Rpc for CreateVolumeRequest {
     }
 }
 
-/// The volume that the request asks for, as yet with no ID and no place.
+/// The volume that the request asks for, as yet with no number and no place.
 fn validate(request: &CreateVolumeRequest, context: &Context<'_>) -> Result<Volume, Status> {
     required("name", &request.name)?;
     context.may_use(Capability::Topology, request.accessibility_requirements.is_some())?;
@@ -63,6 +66,7 @@ fn validate(request: &CreateVolumeRequest, context: &Context<'_>) -> Result<Volu
     let bytes = context.size(request.capacity_range)?;
     let source = request.volume_content_source.as_ref().and_then(|source| source.r#type.as_ref());
     Ok(Volume {
+        id: derived_id(request, context.config.volume_ids)?,
         name: request.name.clone(),
         bytes,
         block: matches!(first.access_type, Some(AccessType::Block(_))),
@@ -72,6 +76,18 @@ fn validate(request: &CreateVolumeRequest, context: &Context<'_>) -> Result<Volu
         source: source.map(|source| validate_source(source, bytes, context)).transpose()?,
         ..Volume::default()
     })
+}
+
+/// The ID that follows from the request; empty where volumes are numbered.
+fn derived_id(request: &CreateVolumeRequest, ids: VolumeIds) -> Result<String, Status> {
+    match ids {
+        VolumeIds::Numbered => Ok(String::new()),
+        VolumeIds::Fixed => Ok("the-only-id".to_owned()),
+        VolumeIds::FromClaimName => match request.parameters.get("csi.storage.k8s.io/pvc/name") {
+            Some(claim) => Ok(format!("folder-{claim}")),
+            None => Err(Status::invalid_argument("the claim's name is required")),
+        },
+    }
 }
 
 fn validate_source(source: &Type, bytes: i64, context: &Context<'_>) -> Result<Source, Status> {
@@ -128,7 +144,7 @@ fn create(
         Some(usage) if usage.free() >= wanted.bytes => usage.pool.segment.clone(),
         _ => return Err(no_room(wanted.bytes, roomiest.map_or(0, Usage::free))),
     };
-    let volume = Volume { id: context.backend.next_id(), segment, ..wanted };
+    let volume = context.backend.number(Volume { segment, ..wanted });
     allocate(context.config, &volume)?;
     context.backend.commit(Change::PutVolume(volume.clone()))?;
     Ok(volume)
