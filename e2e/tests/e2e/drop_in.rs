@@ -112,6 +112,10 @@ fn a_part_that_controllers_leaves_out_does_nothing() -> Result<()> {
         let _chandler = bed.chandler().args(flags).start().await?;
         provision_and_attach(bed).await?;
         bed.resize("data", "2Gi").await?;
+        // Claims come by one watch, so serving a later one shows that the new size has been seen.
+        bed.create(bed.class("now")).await?;
+        bed.create(bed.claim("later", "now", "1Gi")).await?;
+        bed.bound("later").await?;
         let idle = async || Ok(driver.calls_of(Method::ControllerExpandVolume).await?.is_empty());
         stays(LONG_ENOUGH_TO_ACT, "nothing is expanded", idle).await?;
         assert_eq!(bed.find(LEASE, &lease_names(bed)[2]).await?, None);

@@ -4,6 +4,7 @@ use std::time::SystemTime;
 
 use chandler_e2e::pair::{Member, Pair, SHORT_LEASE, caller_of};
 use chandler_e2e::prelude::*;
+use chandler_e2e::rest::status_code;
 use k8s_openapi::jiff::Timestamp;
 
 /// A lease that cannot run out during a test: whoever takes over was handed the Lease.
@@ -140,13 +141,17 @@ async fn never_two_actors(
     let lease = bed.get(LEASE, &bed.lease_name(Sidecar::Provisioner)).await?;
     let taken_over = SystemTime::from(lease.text("/spec/acquireTime").parse::<Timestamp>()?);
     bring_back(leader)?;
-    stays(Duration::from_secs(2), "the old leader makes no call", async || {
-        let calls = driver.calls_of(Method::CreateVolume).await?;
-        Ok(calls
-            .iter()
-            .all(|call| (call.endpoint == leader.hostname) == (call.started < taken_over)))
+    // The old leader runs again and knows that it is one, and has had the time for many retries.
+    wait("the old leader to stand by", async || {
+        Ok(leader.metrics().await?.values("leader_election_master_status", &[]) == [0.; 3])
     })
     .await?;
+    let creates = async || driver.calls_of(Method::CreateVolume).await;
+    let so_far = creates().await?.len();
+    wait("more retries", async || Ok(creates().await?.len() >= so_far + 15)).await?;
+    for call in creates().await? {
+        assert_eq!(call.endpoint == leader.hostname, call.started < taken_over, "{call:?}");
+    }
     assert_eq!(leader.get("/healthz/leader-election").await?.0, 200);
 
     driver.clear_all().await?;
@@ -219,22 +224,26 @@ fn each_part_waits_for_the_lease_that_a_go_sidecar_holds() -> Result<()> {
             bed.create(foreign_lease(bed, sidecar)).await?;
         }
         let driver = bed.driver().await?;
+        // Both are there before Chandler starts, so once it is ready it has seen them.
+        let disk = driver.add_volume("disk", GIB, bed.zone("a")).await?;
+        let disk = bed.create(bed.volume("disk", &disk.id, "1Gi")).await?;
+        bed.create(bed.attachment("disk", disk.name(), "n1")).await?;
+        bed.create(bed.claim("data", "fast", "1Gi")).await?;
         let chandler = bed.chandler().args(LONG_LEASE).start().await?;
         chandler.ready().await?;
+        chandler.logged("waiting for the Lease").await?;
         let stays_without = async |method| {
             let is_uncalled = async || Ok(driver.calls_of(method).await?.is_empty());
             stays(Duration::from_secs(2), "the driver is not called", is_uncalled).await
         };
-        bed.create(bed.claim("data", "fast", "1Gi")).await?;
         stays_without(Method::CreateVolume).await?;
         assert_eq!(bed.find(LEASE, &bed.lease_name(Sidecar::Resizer)).await?, None);
 
         free_lease(bed, Sidecar::Provisioner).await?;
-        let volume = bed.bound("data").await?;
-        bed.create(bed.attachment("data", volume.name(), "n1")).await?;
+        bed.bound("data").await?;
         stays_without(Method::ControllerPublishVolume).await?;
         free_lease(bed, Sidecar::Attacher).await?;
-        bed.attached(volume.name()).await.map(drop)
+        bed.attached(disk.name()).await.map(drop)
     })
 }
 
@@ -260,21 +269,35 @@ fn shutdown_journals_a_call_that_it_cannot_finish_and_warns_its_successor() -> R
 }
 
 #[test]
-fn a_publish_left_running_by_the_old_leader_is_outwaited_before_the_detach() -> Result<()> {
+fn only_the_detach_whose_publish_the_old_leader_left_running_waits() -> Result<()> {
     Bed::test(async |bed| {
-        let pair = pair(bed, bed.chandler().args(LONG_LEASE).args(["--timeout=12s"])).await?;
+        let pair = pair(bed, bed.chandler().args(LONG_LEASE).args(["--timeout=10m"])).await?;
         let (driver, (leader, _)) = (&pair.driver, pair.roles(bed).await?);
-        provision(bed, driver, "data").await?;
+        let attach = async |claim| {
+            let volume = bed.bound(claim).await?;
+            bed.create(bed.attachment(claim, volume.name(), "n1")).await.map(|_| volume)
+        };
+        for claim in ["idle", "busy"] {
+            provision(bed, driver, claim).await?;
+        }
+        bed.attached(attach("idle").await?.name()).await?;
         let publish = Method::ControllerPublishVolume;
-        driver.inject(Fault::on(publish).delay(Duration::from_secs(11)).times(1)).await?;
-        bed.create(bed.attachment("data", bed.bound("data").await?.name(), "n1")).await?;
-        wait("the publish", async || Ok(!driver.calls_of(publish).await?.is_empty())).await?;
+        let hang = driver.inject(Fault::on(publish).hang()).await?;
+        attach("busy").await?;
+        wait("the publish", async || Ok(driver.calls_of(publish).await?.len() == 2)).await?;
 
         leader.signal(Signal::TERM)?;
-        bed.delete(ATTACHMENT, &bed.name("data")).await?;
-        bed.gone(ATTACHMENT, &bed.name("data")).await?;
-        let ended = async || Ok(driver.calls_of(publish).await?.iter().all(|c| c.code().is_some()));
-        wait("the publish to end", ended).await?;
+        leader.exited().await?;
+        // In this order, the second one's end shows that the new leader has seen the first.
+        bed.delete(ATTACHMENT, &bed.name("busy")).await?;
+        bed.delete(ATTACHMENT, &bed.name("idle")).await?;
+        bed.gone(ATTACHMENT, &bed.name("idle")).await?;
+        let one_detach =
+            async || Ok(driver.calls_of(Method::ControllerUnpublishVolume).await?.len() == 1);
+        stays(Duration::from_secs(2), "the other detach waits", one_detach).await?;
+        driver.clear(hang).await?;
+        wait("the late publish", async || Ok(driver.attachments().await?.len() == 1)).await?;
+        bed.gone(ATTACHMENT, &bed.name("busy")).await?;
         assert_eq!(driver.attachments().await?, []);
         Ok(())
     })
@@ -288,14 +311,24 @@ async fn list_waiting(bed: &Bed) -> Result<(usize, u128)> {
     Ok((waiting, list.text("/metadata/resourceVersion").parse()?))
 }
 
+/// Waits for a list that is answered, and returns its resourceVersion. It must be complete.
+async fn next_list(bed: &Bed) -> Result<u128> {
+    // While nobody leads, or the replica that has the request dies, the answer is "try again".
+    let answer = eventually("a list", async || match list_waiting(bed).await {
+        Err(error) if matches!(status_code(&error), None | Some(503)) => Err(error),
+        answer => Ok(answer),
+    });
+    let (rows, version) = answer.await??;
+    ensure!(rows == 1, "a list lacks the waiting claim");
+    Ok(version)
+}
+
 /// The API is available, namespaces can be deleted, and the rows are complete.
 async fn api_works(bed: &Bed, namespace: &str) -> Result<u128> {
     let namespace = bed.add_namespace(namespace).await?;
     bed.delete(NAMESPACE, &namespace).await?;
     bed.gone(NAMESPACE, &namespace).await?;
-    let (rows, version) = eventually("a list", async || list_waiting(bed).await).await?;
-    ensure!(rows == 1, "a list lacks the waiting claim");
-    Ok(version)
+    next_list(bed).await
 }
 
 #[test]
@@ -315,9 +348,10 @@ fn the_api_outlives_a_rolling_restart_a_killed_leader_and_a_dead_driver() -> Res
         let since_the_start = available().await?;
 
         let faults = async {
-            let first = list_waiting(bed).await?.1;
+            let first = next_list(bed).await?;
             for member in &pair.members {
                 member.stop().await?;
+                next_list(bed).await?;
                 member.restart().await?;
                 member.ready().await?;
             }
@@ -328,13 +362,14 @@ fn the_api_outlives_a_rolling_restart_a_killed_leader_and_a_dead_driver() -> Res
             let last = api_works(bed, "after-the-kill").await?;
             ensure!(last > first, "resource versions went back from {first} to {last}");
             bed.led_by(standby).await?;
+            next_list(bed).await?;
             pair.driver.process.kill();
             let namespace = bed.add_namespace("with-no-driver").await?;
             bed.delete(NAMESPACE, &namespace).await?;
             bed.gone(NAMESPACE, &namespace).await
         };
         let never_falsely_empty = stays(Duration::MAX, "no list lacks the row", async || {
-            Ok(list_waiting(bed).await.map_or(true, |(rows, _)| rows == 1))
+            next_list(bed).await.map(|_| true)
         });
         tokio::select! {
             result = faults => result?,

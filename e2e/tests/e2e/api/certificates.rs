@@ -59,20 +59,32 @@ fn aged_secret(bed: &Bed) -> Result<Value> {
 }
 
 #[test]
-fn new_certificate_files_are_served_and_broken_ones_are_not() -> Result<()> {
+fn new_certificate_files_are_served_and_open_watches_go_on() -> Result<()> {
     Bed::test(async |bed| {
         let server = Setup::default().serving(bed, &[]).await?;
         let mut events = Direct::admin(bed, server.port).await?.watch(&provisions(bed), "").await?;
-        let (old, new) = (bed.cluster.pki.serving.pem(), Authority::new("new", &bed.dir)?);
+        let new = Authority::new("new", &bed.dir)?;
         let identity = new.issue_server(&[&bed.service_host()])?;
-
-        std::fs::write(bed.dir.join("tls.crt"), &identity.certificate)?;
-        let holds = async || verifies(bed, &server, &old).await;
-        stays(Duration::from_secs(3), "a pair that does not match is not served", holds).await?;
         identity.write(&bed.dir, "tls")?;
         wait("the new certificate", async || verifies(bed, &server, &new.pem()).await).await?;
         server.store.put(row(bed, "data", "")?);
         events.expect("ADDED").await.map(drop)
+    })
+}
+
+#[test]
+fn a_certificate_file_that_does_not_match_its_key_is_not_served() -> Result<()> {
+    Bed::test(async |bed| {
+        let (_driver, chandler) = (bed.driver().await?, bed.chandler().api().start().await?);
+        chandler.ready().await?;
+        let other = Authority::new("new", &bed.dir)?.issue_server(&[&bed.service_host()])?;
+        std::fs::write(bed.dir.join("tls/tls.crt"), &other.certificate)?;
+        chandler.logged("keeping the serving certificate").await?;
+
+        let old = bed.cluster.pki.serving.pem();
+        let client = Direct::trusting(&old, bed, chandler.secure_port, Credential::None).await?;
+        assert_eq!(client.code("/livez").await?, 200);
+        Ok(())
     })
 }
 

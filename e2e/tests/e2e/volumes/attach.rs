@@ -140,7 +140,13 @@ fn a_sweep_republishes_only_the_attachment_that_the_backend_dropped() -> Result<
         for name in ["a", "b", "c", "d", "e"] {
             rig.attach(&rig.add_static(name, json!({})).await?).await?;
         }
-        rig.no_more(PUBLISH, 5).await?;
+        // A sweep has three pages, so these calls hold two whole ones.
+        let publishes_after_sweeps = async || {
+            let pages = rig.count(Method::ListVolumes).await? + 9;
+            wait("sweeps", async || Ok(rig.count(Method::ListVolumes).await? >= pages)).await?;
+            rig.count(PUBLISH).await
+        };
+        assert_eq!(publishes_after_sweeps().await?, 5);
         let last = rig.name("e");
         let outdated = [json!({"device": null, "lun": "7"}), Value::Null];
         for (repairs, metadata) in (1..).zip(outdated) {
@@ -149,7 +155,7 @@ fn a_sweep_republishes_only_the_attachment_that_the_backend_dropped() -> Result<
             rig.driver.drop_attachment("vol-5", &rig.name("n1")).await?;
             let fresh = json!({"device": "/dev/test/vol-5"});
             rig.until(ATTACHMENT, &last, |it| it["status"]["attachmentMetadata"] == fresh).await?;
-            rig.no_more(PUBLISH, 5 + repairs).await?;
+            assert_eq!(publishes_after_sweeps().await?, 5 + repairs);
         }
         assert_eq!(rig.driver.attachments().await?.len(), 5);
 

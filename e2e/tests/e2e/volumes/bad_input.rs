@@ -87,11 +87,13 @@ fn a_false_reply_makes_no_volume_and_its_loop_ends_with_the_claim() -> Result<()
         for claim in ["small", "negative", "empty"] {
             rig.remove(CLAIM, claim).await?;
         }
+        // Serving a later claim shows that Chandler has seen those go.
+        rig.provision(rig.claim("later", "unknown", "1Gi")).await?;
         eventually("the calls to end", async || {
             rig.no_more(Method::CreateVolume, rig.count(Method::CreateVolume).await?).await
         })
         .await?;
-        assert_eq!(rig.driver.volumes().await?.len(), 2);
+        assert_eq!(rig.driver.volumes().await?.len(), 3);
         Ok(())
     })
 }

@@ -25,6 +25,8 @@ fn test(flags: &[&str], body: impl AsyncFnOnce(&mut Rig, &str) -> Result<()>) ->
             return body(rig, volume.name()).await;
         }
         want(rig, "gold").await?;
+        // Serving a later claim shows that Chandler has seen this one's change.
+        rig.provision(rig.claim("later", "plain", "1Gi")).await?;
         rig.no_more(MODIFY, 0).await?;
         let requests = rig.cluster.requests(&rig.chandler.user)?;
         assert!(requests.iter().all(|request| request.resource != ATTRIBUTES_CLASS.plural));

@@ -133,6 +133,9 @@ fn the_reclaim_policy_decides_for_dynamic_and_static_volumes_alike() -> Result<(
         rig.until(VOLUME, kept.name(), |volume| !protected(volume)).await?;
         rig.delete(CLAIM, "kept").await?;
         rig.until(VOLUME, kept.name(), |volume| volume["status"]["phase"] == "Released").await?;
+        // Chandler's work on a later PV shows that it has seen this one's release.
+        let later = rig.provision(rig.claim("later", "kept", "1Gi")).await?;
+        rig.until(VOLUME, later.name(), |volume| !protected(volume)).await?;
         rig.no_more(Method::DeleteVolume, 0).await?;
         rig.patch(VOLUME, kept.name(), spec(delete.clone())).await?;
         rig.gone(VOLUME, kept.name()).await?;

@@ -129,7 +129,8 @@ impl<'a> Rig<'a> {
         Ok(self.driver.calls_of(method).await?.len())
     }
 
-    /// Checks that the driver gets no further call of this method for a while.
+    /// Checks that the driver gets no further call of this method for a while. That proves
+    /// something only once Chandler has shown that it has seen whatever might cause a call.
     pub async fn no_more(&self, method: Method, than: usize) -> Result<()> {
         let what = format!("{method:?} was called {than} times");
         stays(A_WHILE, &what, async || Ok(self.count(method).await? == than)).await

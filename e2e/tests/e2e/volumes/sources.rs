@@ -37,7 +37,13 @@ fn a_source_outlasts_its_deletion_until_the_copy_is_made() -> Result<()> {
         start_copies(rig).await?;
         rig.delete(CLAIM, "origin").await?;
         rig.delete(SNAPSHOT, "snap").await?;
+        // Acting on a later claim and a later snapshot shows that Chandler has seen both deletions.
+        rig.create(rig.claim("late", "plain", "2Gi").with(from_source(SNAPSHOT, "later"))).await?;
+        rig.event("late", "ProvisioningFailed").await?;
+        rig.add_snapshot("later", "snap-1", "2Gi").await?;
+        rig.until(SNAPSHOT, "later", |it| it.finalizers().contains(&SNAPSHOT_FINALIZER)).await?;
         rig.no_more(Method::DeleteVolume, 0).await?;
+        rig.get(CLAIM, "origin").await?;
         rig.get(SNAPSHOT, "snap").await?;
 
         rig.driver.clear(hang).await?;
