@@ -6,7 +6,7 @@ TEST_THREADS ?= 4
 TARGET = $(or $(CARGO_TARGET_DIR),target)
 BED = $(TARGET)/debug/bed
 
-.PHONY: build lint test chaos recovery demo hostpath differential generate image test-node bench
+.PHONY: build lint test chaos recovery demo hostpath differential upgrade generate image test-node bench
 
 build:
 	$(CARGO) build --locked --workspace
@@ -39,7 +39,11 @@ hostpath: build
 
 # PROGRAMS is a folder that holds csi-provisioner, csi-attacher and csi-resizer.
 differential: build
-	@$(BED) differential "$(PROGRAMS)" $(ONLY)
+	@$(BED) differential "$(PROGRAMS)" $(ONLY) --seed=$(SEED)
+
+# FROM is the chandler binary of an earlier release.
+upgrade: build
+	@$(BED) upgrade "$(FROM)"
 
 # Rewrites the files that come from the code: the CRDs and docs/flags.md.
 generate:

@@ -9,6 +9,7 @@ pub mod cluster;
 pub mod deploy;
 pub mod driver;
 pub mod extender;
+pub mod histories;
 pub mod keeper;
 pub mod kind;
 pub mod metrics;

@@ -4,6 +4,7 @@ mod account;
 mod aggregation;
 mod backend;
 mod builders;
+mod cast;
 mod launch;
 mod teardown;
 
@@ -24,6 +25,7 @@ use tokio::time::timeout;
 
 pub use self::account::Account;
 pub use self::backend::RunningDriver;
+pub use self::cast::Cast;
 pub use self::launch::{Launch, Replica};
 use crate::cluster::{Cluster, ClusterOptions};
 use crate::keeper;

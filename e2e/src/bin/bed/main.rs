@@ -7,6 +7,7 @@ mod differential;
 mod hostpath;
 mod node;
 mod recovery;
+mod upgrade;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -42,6 +43,14 @@ enum Command {
         /// Runs only the scenarios whose names contain this.
         #[arg(default_value = "")]
         only: String,
+        /// Varies the fault histories.
+        #[arg(long, default_value_t = 1)]
+        seed: u64,
+    },
+    /// Replaces an earlier release in the middle of a burst, and checks that everything settles.
+    Upgrade {
+        /// The earlier release's chandler binary.
+        from: String,
     },
 }
 
@@ -55,9 +64,10 @@ async fn main() -> ExitCode {
         Command::Recovery => recovery::run().await,
         Command::Hostpath { programs } => hostpath::run(programs.as_ref()).await,
         Command::Node(options) => node::run(options).await,
-        Command::Differential { programs, only } => {
-            differential::run(programs.as_ref(), &only).await
+        Command::Differential { programs, only, seed } => {
+            differential::run(programs.as_ref(), &only, seed).await
         }
+        Command::Upgrade { from } => upgrade::run(from.as_ref()).await,
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
 
+use chandler_e2e::bed::Cast;
 use chandler_e2e::prelude::*;
-
-use super::stage::Cast;
 
 /// Each of the three reigns gets this many new pods, each with a claim.
 const BURST: usize = 60;

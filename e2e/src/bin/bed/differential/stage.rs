@@ -2,8 +2,8 @@
 
 use std::cell::RefCell;
 use std::ops::Deref;
-use std::path::Path;
 
+use chandler_e2e::bed::Cast;
 use chandler_e2e::driver::Config;
 use chandler_e2e::prelude::*;
 use futures::future::LocalBoxFuture;
@@ -13,55 +13,12 @@ use super::record::Record;
 /// How long nothing must change before the objects count as settled.
 const QUIET: Duration = Duration::from_millis(1500);
 
-/// Without these the Go sidecars would take minutes.
-const COMMON_FLAGS: [&str; 3] =
-    ["--kube-api-qps=1000", "--kube-api-burst=1000", "--retry-interval-start=200ms"];
-
 /// A setting of the flags and the driver, and what then happens in the cluster.
 pub struct Scenario {
     pub name: &'static str,
     pub flags: &'static [(Sidecar, &'static str)],
     pub driver: fn(&mut Config),
     pub play: for<'a> fn(&'a Stage<'a>) -> LocalBoxFuture<'a, Result<()>>,
-}
-
-/// Who does the sidecars' work.
-#[derive(Clone, Copy)]
-pub enum Cast<'a> {
-    Go(&'a Path),
-    Chandler,
-}
-
-impl Cast<'_> {
-    /// Starts all three parts, under the stock sidecars' rights.
-    pub async fn start(
-        self,
-        bed: &Bed,
-        common: &[&str],
-        flags: &[(Sidecar, &str)],
-    ) -> Result<Vec<Replica>> {
-        let flags_of = |sidecars: &[Sidecar]| -> Vec<&str> {
-            let own = flags.iter().filter(|(sidecar, _)| sidecars.contains(sidecar));
-            COMMON_FLAGS.iter().chain(common).copied().chain(own.map(|&(_, flag)| flag)).collect()
-        };
-        let mut replicas = Vec::new();
-        match self {
-            Self::Go(folder) => {
-                for sidecar in Sidecar::ALL {
-                    let launch = bed.go_sidecar(folder, sidecar).args(flags_of(&[sidecar]));
-                    replicas.push(launch.start().await?);
-                }
-            }
-            Self::Chandler => {
-                let journal = "get list watch create update patch delete";
-                let rights = Rights::stock(&Sidecar::ALL).with_opt_ins();
-                let rights = rights.with_local("chandler.dev", JOURNAL.plural, journal);
-                let launch = bed.chandler().rights(rights).args(flags_of(&Sidecar::ALL));
-                replicas.push(launch.start().await?);
-            }
-        }
-        Ok(replicas)
-    }
 }
 
 /// What a scenario acts on: a bed with the nodes a1, b1, b2 and c1 in the zones a, b and c.
