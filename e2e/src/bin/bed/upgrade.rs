@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Instant;
 
-use chandler_e2e::driver::Volume;
+use chandler_e2e::driver::{FaultId, Volume};
 use chandler_e2e::histories::{publications_without_attachment, volumes_without_pv};
 use chandler_e2e::pair::SHORT_LEASE;
 use chandler_e2e::prelude::*;
@@ -58,7 +58,7 @@ async fn upgrade(bed: &Bed, old: &Path, signal: Signal) -> Result<String> {
     attach(bed, DETACHING).await?;
     wait("the attachments", async || Ok(driver.attachments().await?.len() == GROUP)).await?;
 
-    start_burst(bed, &driver).await?;
+    let holds = start_burst(bed, &driver).await?;
     old.signal(signal)?;
     old.exited().await?;
     let (open, start) = (bed.journaled().await?.len(), Instant::now());
@@ -68,6 +68,9 @@ async fn upgrade(bed: &Bed, old: &Path, signal: Signal) -> Result<String> {
     }
     let new = bed.chandler().args(SHORT_LEASE).start().await?;
     bed.led_by(&new).await?;
+    for hold in holds {
+        driver.clear(hold).await?;
+    }
     let retained = eventually("everything to settle", async || settled(bed, &driver).await).await?;
 
     let left = driver.volumes().await?;
@@ -94,11 +97,11 @@ async fn attach(bed: &Bed, group: &str) -> Result<()> {
     bed.create_all(attachments).await
 }
 
-/// Returns once the driver, now slow, is in the middle of each kind of call.
-async fn start_burst(bed: &Bed, driver: &RunningDriver) -> Result<()> {
+/// Returns once the driver, now slow, is in the middle of each kind of call. Two of each kind get
+/// no reply until the returned faults are cleared.
+async fn start_burst(bed: &Bed, driver: &RunningDriver) -> Result<Vec<FaultId>> {
     let mut holds = Vec::new();
     for method in SLOW_METHODS {
-        // Two calls of each kind stay open however long the others take to begin.
         holds.push(driver.inject(Fault::on(method).hold_reply().times(2)).await?);
         driver.inject(Fault::on(method).delay(CALL_TIME)).await?;
     }
@@ -114,21 +117,22 @@ async fn start_burst(bed: &Bed, driver: &RunningDriver) -> Result<()> {
         }
         anyhow::Ok(())
     };
-    tokio::try_join!(attach(bed, ATTACHING), detach, delete, submit(bed, &[CREATING, ABANDONED]))?;
-    wait("a call of each kind", async || {
+    tokio::try_join!(attach(bed, ATTACHING), detach, delete)?;
+    wait("a delete, an attach and a detach", async || {
         let calls = driver.calls().await?;
         let is_running = |method| calls.iter().any(|c| c.method == method && c.outcome.is_none());
-        Ok(SLOW_METHODS.into_iter().all(is_running))
+        Ok(SLOW_METHODS.into_iter().filter(|&it| it != Method::CreateVolume).all(is_running))
     })
     .await?;
-    let driver = (**driver).clone();
-    tokio::spawn(async move {
-        tokio::time::sleep(CALL_TIME).await;
-        for hold in holds {
-            driver.clear(hold).await.ok();
-        }
-    });
-    Ok(())
+    // These come last, so that they have not ended when the others have begun.
+    submit(bed, &[ABANDONED, CREATING]).await?;
+    let creates = async || anyhow::Ok(driver.calls_of(Method::CreateVolume).await?.len());
+    wait(
+        "a create for each of the five groups' claims",
+        async || Ok(creates().await? >= 5 * GROUP),
+    )
+    .await?;
+    Ok(holds)
 }
 
 /// Checks that no work is left, and returns how many PVs are retained with no claim.

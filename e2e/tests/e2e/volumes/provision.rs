@@ -148,7 +148,7 @@ fn the_reclaim_policy_decides_for_dynamic_and_static_volumes_alike() -> Result<(
         rig.delete(VOLUME, volume.name()).await?;
         rig.delete(CLAIM, "static").await?;
         rig.gone(VOLUME, volume.name()).await?;
-        assert_eq!(rig.driver.volumes().await?, []);
+        assert_eq!(rig.driver.volumes().await?, [rig.backend(&later).await?]);
         Ok(())
     })
 }
