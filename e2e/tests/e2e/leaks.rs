@@ -2,6 +2,7 @@
 
 use chandler_e2e::prelude::*;
 use futures::future::try_join_all;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 /// A driver, and a Chandler that retries quickly.
 pub struct Scene<'a> {
@@ -39,6 +40,17 @@ impl<'a> Scene<'a> {
         self.delete_claim("orphan").await?;
         self.driver.clear_all().await?;
         Ok(volume)
+    }
+
+    /// Makes the one entry of the journal two hours old. Chandler must be dead.
+    pub async fn age_journal(&self) -> Result<()> {
+        let journal = self.bed.list(JOURNAL).await?.remove(0);
+        let mut entries = journal["spec"]["entries"].clone();
+        assert!(entries[0]["opened"].is_string());
+        entries[0]["opened"] =
+            format!("{:.0}", Timestamp::now() - SignedDuration::from_hours(2)).into();
+        let aged = json!({"spec": {"entries": entries}});
+        self.bed.patch(JOURNAL, journal.name(), aged).await.map(drop)
     }
 
     pub async fn delete_claim(&self, name: &str) -> Result<()> {
@@ -153,7 +165,7 @@ fn claims_deleted_in_mid_create_leave_nothing_when_calls_time_out_yet_complete()
 #[test]
 fn an_open_entry_holds_its_snapshot_until_the_volume_is_settled() -> Result<()> {
     Bed::test(async |bed| {
-        let scene = Scene::new(bed).await?;
+        let scene = Scene::launching(bed, bed.chandler().api()).await?;
         scene.driver.add_snapshot("snap-1", GIB).await?;
         bed.add_snapshot("backup", "snap-1", "1Gi").await?;
         let source = json!({"apiGroup": "snapshot.storage.k8s.io", "kind": "VolumeSnapshot", "name": "backup"});
@@ -163,8 +175,8 @@ fn an_open_entry_holds_its_snapshot_until_the_volume_is_settled() -> Result<()> 
         bed.delete(SNAPSHOT, "backup").await?;
         scene.chandler.restart().await?;
         scene.chandler.ready().await?;
-        let is_held = async || Ok(bed.find(SNAPSHOT, "backup").await?.is_some());
-        stays(Duration::from_secs(2), "the snapshot is held", is_held).await?;
+        scene.operation("Cleanup", "SourceInUse").await?;
+        assert!(bed.find(SNAPSHOT, "backup").await?.is_some());
 
         scene.driver.clear_all().await?;
         scene.rests_with(&[]).await?;
@@ -212,28 +224,54 @@ fn a_claim_bound_elsewhere_in_mid_create_leaves_no_volume() -> Result<()> {
     })
 }
 
+fn on_node(bed: &Bed, node: &str) -> Value {
+    json!({"metadata": {"annotations": {"volume.kubernetes.io/selected-node": bed.name(node)}}})
+}
+
+/// Leaves a volume in zone `a` unanswered, and adds the node `n2` in zone `b`.
+async fn unanswered_on_n1(scene: &Scene<'_>) -> Result<String> {
+    let bed = scene.bed;
+    bed.add_node("n2", "b").await?;
+    bed.create(bed.late_class("late")).await?;
+    let claim = bed.claim("data", "late", "1Gi").with(on_node(bed, "n1"));
+    let volume = scene.create_unanswered(claim).await?;
+    Ok(volume)
+}
+
 #[test]
-fn a_claim_rescheduled_in_mid_create_gets_a_new_request_only_after_the_old_one() -> Result<()> {
+fn a_claim_rescheduled_in_mid_create_gets_a_new_volume_and_leaves_no_old_one() -> Result<()> {
     Bed::test(async |bed| {
-        let scene = Scene::new(bed).await?;
-        bed.add_node("n2", "b").await?;
-        bed.create(bed.late_class("late")).await?;
-        let on = |node| json!({"metadata": {"annotations": {"volume.kubernetes.io/selected-node": bed.name(node)}}});
-        let volume =
-            scene.create_unanswered(bed.claim("data", "late", "1Gi").with(on("n1"))).await?;
-        scene.chandler.kill();
-        bed.patch(CLAIM, "data", on("n2")).await?;
+        let scene = Scene::launching(bed, bed.chandler().args(["--strict-topology"])).await?;
+        scene.chandler.ready().await?;
+        let volume = unanswered_on_n1(&scene).await?;
+        bed.patch(CLAIM, "data", on_node(bed, "n2")).await?;
+        // The old request is given up, and the new one then runs into its volume.
+        bed.event_saying("data", "PossibleLeak", &bed.name("n1")).await?;
         scene.driver.clear_all().await?;
-        scene.chandler.restart().await?;
 
         let pv = bed.bound("data").await?;
         scene.rests_with(&[&volume]).await?;
         let made = scene.driver.volume(&volume).await?.context("the volume is gone")?;
         assert_eq!(pv["spec"]["csi"]["volumeHandle"], made.id);
         assert_eq!(made.segment, bed.zone("b"));
-        let calls = scene.driver.calls_of(Method::CreateVolume).await?;
-        assert_eq!(calls[1].request, calls[0].request);
         Ok(())
+    })
+}
+
+#[test]
+fn a_claim_rescheduled_while_we_are_dead_gets_the_volume_that_it_may_have_used() -> Result<()> {
+    Bed::test(async |bed| {
+        let scene = Scene::launching(bed, bed.chandler().args(["--strict-topology"])).await?;
+        let volume = unanswered_on_n1(&scene).await?;
+        scene.chandler.kill();
+        bed.patch(CLAIM, "data", on_node(bed, "n2")).await?;
+        scene.driver.clear_all().await?;
+        scene.chandler.restart().await?;
+
+        bed.bound("data").await?;
+        scene.rests_with(&[&volume]).await?;
+        assert!(scene.driver.calls_of(Method::DeleteVolume).await?.is_empty());
+        bed.event_saying("data", "VolumeUnreachable", &bed.name("n2")).await.map(drop)
     })
 }
 

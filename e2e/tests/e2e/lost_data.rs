@@ -2,7 +2,7 @@
 
 use chandler_e2e::pair::SHORT_LEASE;
 use chandler_e2e::prelude::*;
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use k8s_openapi::jiff::Timestamp;
 
 use crate::leaks::Scene;
 
@@ -10,9 +10,10 @@ fn is_released(pv: &Value) -> bool {
     pv["status"]["phase"] == "Released"
 }
 
-async fn is_never_deleted(scene: &Scene<'_>, volume: &str) -> Result<()> {
-    let exists = async || Ok(scene.driver.volume(volume).await?.is_some());
-    stays(Duration::from_secs(2), "the volume exists", exists).await
+/// The caller has seen Chandler finish with the volume.
+async fn is_kept(scene: &Scene<'_>, volume: &str) -> Result<()> {
+    ensure!(scene.driver.volume(volume).await?.is_some(), "{volume} was deleted");
+    Ok(())
 }
 
 #[test]
@@ -31,7 +32,12 @@ fn a_rescue_beats_a_stale_cache() -> Result<()> {
         bed.patch(VOLUME, pv.name(), rescue).await?;
         scene.driver.resume_serving("csi").await?;
         scene.chandler.ready().await?;
-        is_never_deleted(&scene, pv.name()).await?;
+        wait("the deletion to start on the stale record", async || {
+            let metrics = scene.chandler.metrics().await?;
+            Ok(metrics.sum("chandler_operations", &[("queue", "delete"), ("phase", "InProgress")])
+                == 1.)
+        })
+        .await?;
         proxy.resume();
         bed.until(VOLUME, pv.name(), |pv| pv.finalizers() == ["kubernetes.io/pv-protection"])
             .await?;
@@ -60,14 +66,14 @@ fn a_pv_deleted_before_its_claim_while_we_are_stopped_follows_its_policy() -> Re
         bed.gone(VOLUME, &volumes[0]).await?;
         assert!(scene.driver.volume(&volumes[0]).await?.is_none());
         bed.gone(VOLUME, &volumes[1]).await?;
-        is_never_deleted(&scene, &volumes[1]).await
+        is_kept(&scene, &volumes[1]).await
     })
 }
 
 #[test]
 fn a_pv_keeps_its_finalizer_until_its_entry_is_durably_closed() -> Result<()> {
     Bed::test(async |bed| {
-        let scene = Scene::new(bed).await?;
+        let scene = Scene::launching(bed, bed.chandler().api()).await?;
         bed.create(bed.class("kept").with(json!({"reclaimPolicy": "Retain"}))).await?;
         let volume = scene.create_unanswered(bed.claim("data", "kept", "1Gi")).await?;
         scene.chandler.kill();
@@ -80,13 +86,14 @@ fn a_pv_keeps_its_finalizer_until_its_entry_is_durably_closed() -> Result<()> {
         bed.bound("data").await?;
         scene.delete_claim("data").await?;
         bed.delete(VOLUME, &volume).await?;
-        let is_held = async || Ok(bed.find(VOLUME, &volume).await?.is_some());
-        stays(Duration::from_secs(2), "the PV is held", is_held).await?;
+        let row = scene.operation("Delete", "AwaitingJournal").await?;
+        ensure!(row["status"]["nextRetryTime"].is_string(), "{row}");
+        assert!(bed.find(VOLUME, &volume).await?.is_some());
 
         bed.account(&scene.chandler.hostname, &Rights::documented()).await?;
         bed.gone(VOLUME, &volume).await?;
         assert_eq!(bed.journaled().await?, [""; 0]);
-        is_never_deleted(&scene, &volume).await
+        is_kept(&scene, &volume).await
     })
 }
 
@@ -99,7 +106,7 @@ fn recovery_writes_no_pv_for_a_handle_that_another_pv_has() -> Result<()> {
         bed.create(bed.volume("imported", &handle, "1Gi")).await?;
         scene.chandler.restart().await?;
         wait("the entry to go", async || Ok(bed.journaled().await?.is_empty())).await?;
-        is_never_deleted(&scene, &volume).await?;
+        is_kept(&scene, &volume).await?;
         assert_eq!(bed.list(VOLUME).await?.len(), 1);
         Ok(())
     })
@@ -132,12 +139,18 @@ fn an_entry_over_an_hour_old_is_recovered_as_retained() -> Result<()> {
     Bed::test(async |bed| {
         let scene = Scene::launching(bed, bed.chandler().api()).await?;
         let volume = scene.orphan("fast").await?;
-        let journal = bed.list(JOURNAL).await?.remove(0);
-        let mut entries = journal["spec"]["entries"].clone();
-        assert!(entries[0]["opened"].is_string());
-        entries[0]["opened"] =
-            format!("{:.0}", Timestamp::now() - SignedDuration::from_hours(2)).into();
-        bed.patch(JOURNAL, journal.name(), json!({"spec": {"entries": entries}})).await?;
+        scene.age_journal().await?;
+        scene.chandler.restart().await?;
+        is_retained_for_inspection(&scene, &volume).await
+    })
+}
+
+#[test]
+fn an_entry_that_cannot_be_told_from_a_copy_is_recovered_as_retained() -> Result<()> {
+    Bed::test(async |bed| {
+        let rights = Rights::documented().without("namespaces");
+        let scene = Scene::launching(bed, bed.chandler().api().rights(rights)).await?;
+        let volume = scene.orphan("fast").await?;
         scene.chandler.restart().await?;
         is_retained_for_inspection(&scene, &volume).await
     })

@@ -6,6 +6,7 @@ mod connection;
 mod driver_replies;
 mod drop_in;
 mod fault_histories;
+mod guards;
 mod high_availability;
 mod http_proxy;
 mod in_tree;

@@ -178,3 +178,30 @@ fn a_failed_call_shows_the_drivers_error_as_plain_text_and_the_next_try() -> Res
         Ok(())
     })
 }
+
+#[test]
+fn a_pod_that_names_its_node_is_told_that_no_scheduler_will_come() -> Result<()> {
+    Bed::test(async |bed| {
+        bed.add_node("n1", "a").await?;
+        bed.create(bed.late_class("late")).await?;
+        let _live = Live::start(bed, &[]).await?;
+        bed.create(bed.claim("data", "late", "1Gi")).await?;
+        let pinned = json!({"spec": {"nodeName": bed.name("n1")}});
+        bed.create(bed.pod("web", &["data"]).with(pinned)).await?;
+        let row = pending(bed, "data", WaitingForConsumer, Reason::PodBypassesScheduler).await?;
+        says(&row, "nodeSelector")
+    })
+}
+
+#[test]
+fn a_full_pool_is_named_with_its_figures_under_immediate_binding() -> Result<()> {
+    Bed::test(async |bed| {
+        bed.add_node("n1", "a").await?;
+        bed.create(bed.class("fast")).await?;
+        let _live = Live::start(bed, &[]).await?;
+        bed.create(bed.claim("data", "fast", "2Ti")).await?;
+        let row = pending(bed, "data", Backoff, Reason::NoCapacity).await?;
+        says(&row, "needs 2Ti")?;
+        says(&row, "is 100Gi")
+    })
+}
