@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::{env, fs, panic};
 
 use anyhow::Result;
-use chandler::flags::{self, Environment, Program, Request, Settings};
+use chandler::flags::{self, Environment, Program, Request, Settings, Tuning};
 use chandler::{check, logging, run};
 use chandler_crds::text::sanitize;
 use clap::Parser;
@@ -33,18 +33,18 @@ fn dispatch(program: Program, args: &[String], env: &Environment) -> Result<Exit
             let outcome = check::run(&check::Options::parse_from(args), env)?;
             print(&outcome.text).map(|code| if outcome.passed { code } else { ExitCode::FAILURE })
         }
-        _ => match flags::parse(program, args, env)? {
-            Request::Help => print(&flags::help(program)),
-            Request::Version => print(&format!("{program} {}\n", env!("CARGO_PKG_VERSION"))),
-            Request::Run(settings) => serve(*settings, env),
+        _ => match flags::parse_tuned(program, args, env)? {
+            (Request::Help, _) => print(&flags::help(program)),
+            (Request::Version, _) => print(&format!("{program} {}\n", env!("CARGO_PKG_VERSION"))),
+            (Request::Run(settings), tuning) => serve(*settings, tuning, env),
         },
     }
 }
 
-fn serve(settings: Settings, env: &Environment) -> Result<ExitCode> {
+fn serve(settings: Settings, tuning: Option<Tuning>, env: &Environment) -> Result<ExitCode> {
     logging::init(settings.log_format, settings.verbosity)?;
     panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
-    let Err(error) = run::run(settings, env) else { return Ok(ExitCode::SUCCESS) };
+    let Err(error) = run::run_tuned(settings, tuning, env) else { return Ok(ExitCode::SUCCESS) };
     tracing::error!("{}", record_cause(&error));
     Ok(ExitCode::FAILURE)
 }

@@ -24,14 +24,20 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use crate::flags::{ApiSettings, Certificate, Endpoint, Environment, Note, Settings};
+use crate::flags::{ApiSettings, Certificate, Endpoint, Environment, Note, Settings, Tuning};
 use crate::{cluster, diagnostics, listen, process_metrics, unregister};
 
 /// Two, so that one long list cannot hold up discovery.
 const API_THREADS: usize = 2;
 
 /// Runs until the process is told to stop, or cannot go on.
-pub fn run(mut settings: Settings, env: &Environment) -> Result<()> {
+pub fn run(settings: Settings, env: &Environment) -> Result<()> {
+    run_tuned(settings, None, env)
+}
+
+/// The same, with all that [`crate::flags::parse_tuned`] returns.
+pub fn run_tuned(mut settings: Settings, tuning: Option<Tuning>, env: &Environment) -> Result<()> {
+    let tuning = tuning.unwrap_or_else(|| Tuning::default_for(&settings.controller));
     check_socket(&settings.controller.csi_socket)?;
     let cluster = cluster::configure(&settings.cluster, env)?;
     let namespace = settings.namespace.take();
@@ -41,14 +47,18 @@ pub fn run(mut settings: Settings, env: &Environment) -> Result<()> {
     let mut api = runtime::Builder::new_multi_thread();
     api.worker_threads(API_THREADS).thread_name("api").enable_all();
     let api = settings.api.is_some().then(|| api.build()).transpose()?;
-    let outcome = main.block_on(serve(settings, cluster, api.as_ref()));
+    let outcome = main.block_on(serve(settings, tuning, cluster, api.as_ref()));
     // Dropping a runtime would wait for a name lookup that hangs.
     api.into_iter().chain([main]).for_each(Runtime::shutdown_background);
     outcome
 }
 
-async fn serve(settings: Settings, cluster: kube::Config, runtime: Option<&Runtime>) -> Result<()> {
-    let timings = settings.timings;
+async fn serve(
+    settings: Settings,
+    tuning: Tuning,
+    cluster: kube::Config,
+    runtime: Option<&Runtime>,
+) -> Result<()> {
     let Settings { controller: config, api, http_endpoints, metrics_path, notes, .. } = settings;
     let shutdown = watch_signals()?;
     let parts = config.parts.iter().map(|part| part.as_str()).collect::<Vec<_>>().join(",");
@@ -62,9 +72,9 @@ async fn serve(settings: Settings, cluster: kube::Config, runtime: Option<&Runti
     let requests = cluster::RequestMetrics::register(&mut registry);
     let client = cluster::measured_client(&cluster, requests.clone())?;
     let controller = Controller::new(config, client, sinks, &mut registry)
-        .with_event_refresh(timings.event_refresh)
-        .with_resize_timeout(timings.resize_timeout)
-        .with_modify_timeout(timings.modify_timeout);
+        .with_event_refresh(tuning.event_refresh)
+        .with_resize_timeout(tuning.resize_timeout)
+        .with_modify_timeout(tuning.modify_timeout);
     let (handle, registry) = (controller.handle(), Arc::new(registry));
     let server = api.map(|api| bind_api(api, &handle, &registry)).transpose()?;
     let router = diagnostics::router(metrics_path, registry, handle.clone());

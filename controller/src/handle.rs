@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -10,6 +11,10 @@ use crate::election::Election;
 use crate::engine::{Context, State};
 use crate::health::Health;
 use crate::{ExtenderRequest, FilterReply, HostScore};
+
+/// How long the extender waits for the engine before it answers as if nothing were known. It has
+/// one of the API's two threads meanwhile.
+const LOCK_PATIENCE: Duration = Duration::from_secs(1);
 
 /// A view of the controller that any thread may use, also before it has started.
 #[derive(Clone)]
@@ -60,7 +65,7 @@ impl Handle {
     fn consult<T>(&self, request: &ExtenderRequest, read: impl FnOnce(&State) -> Vec<T>) -> Vec<T> {
         let context =
             self.context.get().filter(|_| request.has_claims() && !self.health.is_stuck());
-        context.map(|context| context.with(|state| read(state))).unwrap_or_default()
+        context.and_then(|context| context.try_with(LOCK_PATIENCE, read)).unwrap_or_default()
     }
 
     /// The API address of the leader, while that is another Chandler replica.

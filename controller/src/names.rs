@@ -27,5 +27,7 @@ pub const PUBLISHED: &str = "chandler.dev/published";
 pub const RECOVERED: &str = "chandler.dev/recovered";
 /// On a ProvisionJournal: the UID of the namespace that it was written in.
 pub const CLUSTER: &str = "chandler.dev/cluster";
+/// On a ProvisionJournal: a random ID of the last term that changed it.
+pub const WRITER: &str = "chandler.dev/writer";
 /// On a CSIStorageCapacity whose `maximumVolumeSize` steers the scheduler: its value otherwise.
 pub const USUAL_MAXIMUM: &str = "chandler.dev/usual-maximum";

@@ -140,7 +140,7 @@ impl Step {
                 Ok(job.add_finalizer::<Volume>(&volume.meta, Finalizer::Provisioner).await?)
             }
             Self::RemoveFinalizer(volume) => {
-                let guard = Some(volume.meta.version);
+                let guard = Some(&volume.meta.version);
                 Ok(job
                     .remove_finalizer::<Volume>(&volume.meta, Finalizer::Provisioner, guard)
                     .await?)
@@ -177,7 +177,7 @@ async fn delete(job: &Job, known: &Volume, secret: Option<&ObjectKey>) -> Outcom
     })
     .await?;
     if !live.meta.terminating {
-        job.api.delete(Resource::VOLUMES, &live.meta.id).await?;
+        job.api.delete(Resource::VOLUMES, &live.meta.id, None).await?;
     }
     job.remove_finalizer::<Volume>(&live.meta, Finalizer::Provisioner, None).await?;
     info!("deleted");

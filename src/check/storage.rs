@@ -118,7 +118,10 @@ fn open_entries(journals: &[Value], driver: Option<&str>) -> Vec<String> {
             (manifest::name(journal), text(journal, "/metadata/creationTimestamp"));
         let describe =
             |entry| format!("{} in {object}, since {created}", text(entry, "/volumeName"));
-        open.extend(items(journal, "/spec/entries").iter().map(describe));
+        // One that was given up is only a report, which no Chandler will settle.
+        let entries =
+            items(journal, "/spec/entries").iter().filter(|entry| entry["givenUp"].is_null());
+        open.extend(entries.map(describe));
     }
     open
 }

@@ -13,7 +13,7 @@ use chandler_controller::config::{
 
 use super::settings::{
     ApiSettings, Certificate, ClusterSettings, Endpoint, Environment, LogFormat, Note, Settings,
-    Timings,
+    Tuning,
 };
 use super::{Error, Program, gates, value};
 
@@ -96,7 +96,11 @@ impl Draft {
         self.each.entry(part).or_default()
     }
 
-    pub(super) fn finish(mut self, program: Program, env: &Environment) -> Result<Settings, Error> {
+    pub(super) fn finish(
+        mut self,
+        program: Program,
+        env: &Environment,
+    ) -> Result<(Settings, Tuning), Error> {
         self.config.parts = self.choose_parts(program)?;
         self.config.hostname = env.get("HOSTNAME").unwrap_or(&env.hostname).to_owned();
         let gated = gates::resolve(&self.gates, &mut self.notes);
@@ -110,12 +114,12 @@ impl Draft {
             self.config.node_deployment = self.per_node.finish(env)?;
         }
         let api = self.finish_api(env)?;
-        let timings = self.finish_timings();
+        let tuning = self.finish_tuning();
         let lease_namespace = self.each.values().find_map(|part| part.lease_namespace.as_deref());
         let namespace = (env.get("POD_NAMESPACE").or(env.get("NAMESPACE")))
             .or(env.account_namespace.as_deref())
             .or(lease_namespace);
-        Ok(Settings {
+        let settings = Settings {
             namespace: namespace.map(str::to_owned),
             cluster: self.cluster(program, env),
             api,
@@ -125,8 +129,8 @@ impl Draft {
             verbosity: self.each.values().map(|part| part.verbosity).max().unwrap_or(0),
             notes: self.notes,
             controller: self.config,
-            timings,
-        })
+        };
+        Ok((settings, tuning))
     }
 
     fn choose_parts(&mut self, program: Program) -> Result<Vec<Part>, Error> {
@@ -176,7 +180,7 @@ impl Draft {
     }
 
     /// As in the Go resizer, a `--timeout` that is given wins over the two narrower flags.
-    fn finish_timings(&mut self) -> Timings {
+    fn finish_tuning(&mut self) -> Tuning {
         let has_timeout = self.each.get(&Part::Resizer).is_some_and(|part| part.has_timeout);
         let timeout = self.config.resizer.common.timeout;
         let mut choose = |flag: &str, given: Option<Duration>| {
@@ -186,7 +190,7 @@ impl Draft {
             }
             given.unwrap_or(timeout)
         };
-        Timings {
+        Tuning {
             event_refresh: self.event_refresh.unwrap_or(DEFAULT_EVENT_REFRESH),
             resize_timeout: choose("--resize-timeout", self.resize_timeout),
             modify_timeout: choose("--modify-timeout", self.modify_timeout),

@@ -22,6 +22,7 @@ use chandler_controller::config::Part;
 pub use help::{help, reference};
 pub use settings::{
     ApiSettings, Certificate, ClusterSettings, Endpoint, Environment, LogFormat, Note, Settings,
+    Tuning,
 };
 
 use draft::Draft;
@@ -114,9 +115,18 @@ pub enum Error {
 
 /// Reads the arguments that follow the program's name.
 pub fn parse(program: Program, args: &[String], env: &Environment) -> Result<Request, Error> {
+    parse_tuned(program, args, env).map(|(request, _)| request)
+}
+
+/// The same, and for a [`Request::Run`] also the flags that [`Settings`] has no field for.
+pub fn parse_tuned(
+    program: Program,
+    args: &[String],
+    env: &Environment,
+) -> Result<(Request, Option<Tuning>), Error> {
     let mut scanned = scan::scan(program, args)?;
     if scanned.help {
-        return Ok(Request::Help);
+        return Ok((Request::Help, None));
     }
     let mut draft = Draft::default();
     for stray in scanned.stray {
@@ -137,9 +147,10 @@ pub fn parse(program: Program, args: &[String], env: &Environment) -> Result<Req
         })?;
     }
     if draft.version {
-        return Ok(Request::Version);
+        return Ok((Request::Version, None));
     }
-    draft.finish(program, env).map(|settings| Request::Run(Box::new(settings)))
+    let (settings, tuning) = draft.finish(program, env)?;
+    Ok((Request::Run(Box::new(settings)), Some(tuning)))
 }
 
 fn apply(draft: &mut Draft, given: &Given) -> value::Parsed<()> {

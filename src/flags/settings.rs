@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 use std::{env, fmt, fs};
 
+use chandler_controller::DEFAULT_EVENT_REFRESH;
 use chandler_controller::config::Config;
 
 const NAMESPACE_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
@@ -31,15 +32,27 @@ pub struct Settings {
     pub verbosity: i32,
     /// What to log once the log is open.
     pub notes: Vec<Note>,
-    pub(crate) timings: Timings,
 }
 
 /// What the controller is told through its builder methods.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Timings {
-    pub event_refresh: Duration,
-    pub resize_timeout: Duration,
-    pub modify_timeout: Duration,
+#[non_exhaustive]
+pub struct Tuning {
+    pub(crate) event_refresh: Duration,
+    pub(crate) resize_timeout: Duration,
+    pub(crate) modify_timeout: Duration,
+}
+
+impl Tuning {
+    /// What the controller does when it is told nothing.
+    pub(crate) fn default_for(config: &Config) -> Self {
+        let timeout = config.resizer.common.timeout;
+        Self {
+            event_refresh: DEFAULT_EVENT_REFRESH,
+            resize_timeout: timeout,
+            modify_timeout: timeout,
+        }
+    }
 }
 
 /// Something about the command line that is worth a log line, but is no error.

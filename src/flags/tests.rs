@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use super::*;
 
 /// Parses a line as a shell would split it: variables, the program, then its arguments.
-fn request(line: &str) -> Result<Request, Error> {
+fn tuned(line: &str) -> Result<(Request, Option<Tuning>), Error> {
     let mut words = line.split_whitespace().peekable();
     let mut env = Environment { hostname: "localhost".to_owned(), ..Environment::default() };
     while let Some((name, value)) = words.peek().and_then(|word| word.split_once('=')) {
@@ -14,7 +14,11 @@ fn request(line: &str) -> Result<Request, Error> {
         words.next();
     }
     let program = Program::from_path(words.next().unwrap());
-    parse(program, &words.map(str::to_owned).collect::<Vec<_>>(), &env)
+    parse_tuned(program, &words.map(str::to_owned).collect::<Vec<_>>(), &env)
+}
+
+fn request(line: &str) -> Result<Request, Error> {
+    tuned(line).map(|(request, _)| request)
 }
 
 fn settings(line: &str) -> Settings {
@@ -77,8 +81,8 @@ fn a_timeout_that_the_resizer_is_given_overrides_its_two_narrower_ones() {
         ("chandler --resize-timeout=1m --attacher-timeout=5s", [60, 10], 0),
     ];
     for (line, expected, warnings) in cases {
-        let Settings { timings, notes, .. } = settings(line);
-        let seconds = [timings.resize_timeout.as_secs(), timings.modify_timeout.as_secs()];
+        let (notes, tuning) = (settings(line).notes, tuned(line).unwrap().1.unwrap());
+        let seconds = [tuning.resize_timeout.as_secs(), tuning.modify_timeout.as_secs()];
         assert_eq!((seconds, notes.len()), (expected, warnings), "{line}");
     }
 }

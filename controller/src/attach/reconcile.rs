@@ -9,6 +9,7 @@ use tracing::warn;
 
 use super::plan::{node_id, source};
 use crate::cache::Attachment;
+use crate::cluster::Version;
 use crate::driver::DriverError;
 use crate::election::Term;
 use crate::engine::{Context, State, View};
@@ -17,7 +18,7 @@ use crate::queue::Key;
 /// An attachment as it stood before the pass. One that changes meanwhile is not judged by it.
 struct Expectation {
     name: SmolStr,
-    version: u64,
+    version: Version,
     node_id: SmolStr,
     is_published: bool,
 }
@@ -52,7 +53,7 @@ fn expectations(state: &State) -> Expectations {
         let view = View::new(state);
         let node_id = node_id(&view, &attachment.node).or(attachment.node_id.as_ref());
         if let Some(((_, csi), node_id)) = source(&view, attachment).ok().zip(node_id) {
-            let (name, version) = (attachment.meta.name().clone(), attachment.meta.version);
+            let (name, version) = (attachment.meta.name().clone(), attachment.meta.version.clone());
             all.entry(csi.handle.clone()).or_default().push(Expectation {
                 name,
                 version,

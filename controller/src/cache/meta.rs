@@ -5,7 +5,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use smol_str::SmolStr;
 
 use super::intern::Intern;
-use crate::cluster::{Listed, ObjectId, ObjectKey, Uid};
+use crate::cluster::{Listed, ObjectId, ObjectKey, Uid, Version};
 use crate::names;
 use crate::settings::Settings;
 
@@ -105,8 +105,7 @@ pub struct Annotations {
 #[derive(Clone, Debug)]
 pub struct Meta {
     pub id: ObjectId,
-    /// The resource version. For the kinds that are watched here it is an etcd revision.
-    pub version: u64,
+    pub version: Version,
     /// Seconds since the Unix epoch.
     created: u32,
     pub terminating: bool,
@@ -166,8 +165,8 @@ impl Owner {
 }
 
 impl<L: Default> WireMeta<L> {
-    pub fn version(&self) -> u64 {
-        self.resource_version.parse().unwrap_or(0)
+    pub fn version(&self) -> Version {
+        self.resource_version.as_str().into()
     }
 
     pub fn fold(&self, settings: &Settings) -> Meta {

@@ -36,7 +36,7 @@ pub use pod::Pod;
 use smol_str::SmolStr;
 pub use snapshot::{Snapshot, SnapshotContent};
 pub use source::{Source, SourceKind};
-pub use table::{Coverage, Table};
+pub use table::{Awaited, Coverage, Table};
 pub use volume::{
     AccessMode, CsiVolume, DeletionSecret, ReclaimPolicy, Volume, VolumeMode, VolumePhase,
 };

@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 
 use super::by_key::ByKey;
 use super::{Delta, Record};
-use crate::cluster::{Event, ObjectKey};
+use crate::cluster::{Event, ObjectKey, Version};
 use crate::settings::Settings;
 
 /// How far a table can be trusted.
@@ -24,6 +24,25 @@ pub enum Coverage {
     Denied,
 }
 
+/// What a writer waits to see of an object. Its deletion ends every wait.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Awaited {
+    /// This version, or a later one.
+    Version(Version),
+    LaterThan(Version),
+    Deletion,
+}
+
+impl Awaited {
+    fn is_met_by(&self, seen: &Version) -> bool {
+        match self {
+            Self::Version(version) => !seen.is_before(version),
+            Self::LaterThan(version) => version.is_before(seen),
+            Self::Deletion => false,
+        }
+    }
+}
+
 /// Records by namespace and name.
 #[derive(Debug)]
 pub struct Table<R> {
@@ -33,8 +52,8 @@ pub struct Table<R> {
     /// Each record, with the number of the last list that could vouch for it.
     records: BTreeMap<ByKey<R>, u32>,
     list: u32,
-    /// Writers that wait to see their write: the version, and how to wake them.
-    waiters: BTreeMap<ObjectKey, Vec<(u64, oneshot::Sender<()>)>>,
+    /// Writers that wait to see their write, and how to wake them.
+    waiters: BTreeMap<ObjectKey, Vec<(Awaited, oneshot::Sender<()>)>>,
 }
 
 impl<R> Default for Table<R> {
@@ -116,14 +135,14 @@ impl<R: Record> Table<R> {
             self.records.insert(ByKey(known), self.list);
             return None;
         }
-        self.wake(meta.key(), meta.version);
+        self.wake(meta.key(), |awaited| awaited.is_met_by(&meta.version));
         let new = Arc::new(record);
         self.records.insert(ByKey(new.clone()), self.list);
         Some(Delta { old, new: Some(new) })
     }
 
     fn remove(&mut self, key: &ObjectKey) -> Option<Delta<R>> {
-        self.wake(key, u64::MAX);
+        self.wake(key, |_| true);
         self.take(key).map(|old| Delta { old: Some(old), new: None })
     }
 
@@ -131,28 +150,32 @@ impl<R: Record> Table<R> {
         self.records.remove_entry(key).map(|(ByKey(record), _)| record)
     }
 
-    /// Signals when the object is seen at `version` or later, or is seen deleted.
+    /// Signals when the object is seen as `awaited`.
     /// `None` if it has been already, or if no watch would tell.
-    pub fn when_seen(&mut self, key: &ObjectKey, version: u64) -> Option<oneshot::Receiver<()>> {
+    pub fn when_seen(
+        &mut self,
+        key: &ObjectKey,
+        awaited: Awaited,
+    ) -> Option<oneshot::Receiver<()>> {
         if self.coverage != Coverage::Following
-            || self.get(key).is_some_and(|known| known.meta().version >= version)
+            || self.get(key).is_some_and(|known| awaited.is_met_by(&known.meta().version))
         {
             return None;
         }
         let (sender, receiver) = oneshot::channel();
-        self.waiters.entry(key.clone()).or_default().push((version, sender));
+        self.waiters.entry(key.clone()).or_default().push((awaited, sender));
         Some(receiver)
     }
 
     /// Drops the waiters that have given up.
     pub fn forget_waiters(&mut self, key: &ObjectKey) {
-        self.wake(key, 0);
+        self.wake(key, |_| false);
     }
 
-    fn wake(&mut self, key: &ObjectKey, seen: u64) {
+    fn wake(&mut self, key: &ObjectKey, is_met: impl Fn(&Awaited) -> bool) {
         let Some(waiters) = self.waiters.get_mut(key) else { return };
         // Dropping a sender is the signal.
-        waiters.retain(|(version, sender)| *version > seen && !sender.is_closed());
+        waiters.retain(|(awaited, sender)| !is_met(awaited) && !sender.is_closed());
         if waiters.is_empty() {
             self.waiters.remove(key);
         }

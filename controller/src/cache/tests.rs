@@ -29,12 +29,11 @@ fn a_writer_is_woken_by_its_version_or_by_the_deletion() {
     let (mut fixture, key) = (Fixture::default(), claim_id().key);
     fixture.put::<Claim>(claim(json!({}))).state.ingest::<Claim>(Event::Following);
     let claims = &mut fixture.state.cache.claims;
-    let version = claims.get(&key).unwrap().meta.version;
-    assert!(claims.when_seen(&key, version).is_none());
-    let (mut next, mut later) = (
-        claims.when_seen(&key, version + 1).unwrap(),
-        claims.when_seen(&key, version + 9).unwrap(),
-    );
+    let version = claims.get(&key).unwrap().meta.version.clone();
+    assert!(claims.when_seen(&key, Awaited::Version(version.clone())).is_none());
+    let mut next = claims.when_seen(&key, Awaited::LaterThan(version)).unwrap();
+    let mut later =
+        claims.when_seen(&key, Awaited::Version("9".repeat(30).as_str().into())).unwrap();
     fixture.put::<Claim>(claim(json!({})));
     assert!((&mut next).now_or_never().is_some() && (&mut later).now_or_never().is_none());
     fixture.delete::<Claim>(claim(json!({})));
@@ -57,4 +56,16 @@ fn a_pod_is_indexed_by_each_of_its_claims_once_and_a_pod_with_none_is_not_kept()
         .map(|pod| pod.claims().map(|claim| claim.to_string()).collect::<Vec<_>>())
         .collect();
     assert_eq!(claims, [["ns/data", "ns/web-scratch"]]);
+}
+
+#[test]
+fn a_change_between_versions_beyond_64_bits_is_seen() {
+    let mut fixture = Fixture::default();
+    for (version, size) in [("18446744073709551616", 1), ("18446744073709551617", 2)] {
+        let spec = json!({ "resources": { "requests": { "storage": size.to_string() } } });
+        let object = claim(json!({ "metadata": { "resourceVersion": version }, "spec": spec }));
+        fixture.state.ingest::<Claim>(Event::Put(serde_json::from_value(object).unwrap()));
+        let cached = fixture.state.cache.claims.get(&claim_id().key).unwrap();
+        assert_eq!((cached.meta.version.as_str(), cached.request), (version, Ok(size)));
+    }
 }

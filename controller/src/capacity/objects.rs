@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 
 use super::Tracker;
 use super::ledger::Slot;
-use crate::cache::{Figures, Index, Published, Record, Table};
+use crate::cache::{Awaited, Figures, Index, Published, Record, Table};
 use crate::cluster::{Event, ObjectKey};
 use crate::topology::Segment;
 
@@ -58,10 +58,14 @@ impl Objects {
         (self.matched.len(), self.count.saturating_sub(self.matched.len()))
     }
 
-    /// Signals when the watch shows `version` of an object, or its deletion.
-    pub fn when_seen(&mut self, key: &ObjectKey, version: u64) -> Option<oneshot::Receiver<()>> {
-        let is_gone = version == u64::MAX && self.table.get(key).is_none();
-        if is_gone { None } else { self.table.when_seen(key, version) }
+    /// Signals when the watch shows an object as `awaited`.
+    pub fn when_seen(
+        &mut self,
+        key: &ObjectKey,
+        awaited: Awaited,
+    ) -> Option<oneshot::Receiver<()>> {
+        let is_gone = awaited == Awaited::Deletion && self.table.get(key).is_none();
+        if is_gone { None } else { self.table.when_seen(key, awaited) }
     }
 
     pub fn stop_waiting(&mut self, key: &ObjectKey) {

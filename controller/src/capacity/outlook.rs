@@ -23,9 +23,16 @@ pub fn obstacle(view: &View, class: &Class, demand: &Demand) -> Option<Problem> 
         None => tracker.segments.iter().any(|(_, members)| allows(class, &members.labels)),
     };
     if !has_segment {
-        let message = match tracker.segments.iter().next() {
-            Some(_) => format!("the allowedTopologies of class {name} match no segment"),
-            None => "no node has the driver registered, with its topology labels".to_owned(),
+        let allowed = class.spec.as_ref().map_or(&[][..], |spec| &spec.allowed);
+        let message = match (
+            tracker.segments.iter().next(),
+            view.topology().unregistered_key(allowed),
+        ) {
+            (Some(_), Some(key)) => format!(
+                "the allowedTopologies of class {name} use the key {key}, which the driver has not registered on any node"
+            ),
+            (Some(_), None) => format!("the allowedTopologies of class {name} match no segment"),
+            (None, _) => "no node has the driver registered, with its topology labels".to_owned(),
         };
         return Some(Problem::new(Reason::NoSegment, message));
     }

@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference}
 use serde::Deserialize;
 use tracing::warn;
 
-use crate::cluster::{Api, ObjectKey, Refusal, Resource};
+use crate::cluster::{Api, ObjectKey, Resource};
 use crate::config::Config;
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -62,7 +62,7 @@ async fn read(api: &Api, namespace: &str, link: &OwnerReference) -> Result<Objec
         match api.get::<Object>(resource, &key).await {
             Ok(Some(object)) => return Ok(object.metadata),
             Ok(None) => return Err(OwnerError(format!("{kind} {key} does not exist"))),
-            Err(error) if error.refusal != Refusal::Unknown => {
+            Err(error) if error.is_denied() => {
                 return Err(OwnerError(error.to_string()));
             }
             Err(error) if !std::mem::replace(&mut has_warned, true) => {

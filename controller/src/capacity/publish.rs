@@ -14,7 +14,7 @@ use tracing::{debug, warn};
 
 use super::objects::{Task, Write};
 use super::{Signals, rows, with_tracker};
-use crate::cache::{Figures, MetadataOnly, Published};
+use crate::cache::{Awaited, Figures, MetadataOnly, Published};
 use crate::cluster::{Api, ApiError, Need, ObjectKey, Patch, Query, Refusal, Resource, Watch};
 use crate::config::Retry;
 use crate::election::Term;
@@ -92,8 +92,8 @@ impl Publisher<'_> {
         let failures = with_tracker(self.context, |t| t.objects.written(&task, result.is_ok()));
         signals.objects.notify_one();
         match result {
-            Ok((key, version)) => {
-                tokio::join!(biased; self.until_seen(&key, version), sleep(WRITE_GAP));
+            Ok((key, awaited)) => {
+                tokio::join!(biased; self.until_seen(&key, awaited), sleep(WRITE_GAP));
             }
             Err(error) => {
                 // A missing right fails thousands of writes, and one of them says it all.
@@ -109,8 +109,8 @@ impl Publisher<'_> {
         with_tracker(self.context, |tracker| tracker.objects.release(task));
     }
 
-    async fn until_seen(&self, key: &ObjectKey, version: u64) {
-        let seen = with_tracker(self.context, |tracker| tracker.objects.when_seen(key, version));
+    async fn until_seen(&self, key: &ObjectKey, awaited: Awaited) {
+        let seen = with_tracker(self.context, |tracker| tracker.objects.when_seen(key, awaited));
         if let Some(seen) = seen.flatten()
             && timeout(SEEN_TIMEOUT, seen).await.is_err()
         {
@@ -118,11 +118,14 @@ impl Publisher<'_> {
         }
     }
 
-    /// Returns the verb, and the object with the version that shows the write.
-    async fn send(&self, write: &Write) -> (&'static str, Result<(ObjectKey, u64), ApiError>) {
+    /// Returns the verb, and the object with what shows the write.
+    async fn send(&self, write: &Write) -> (&'static str, Result<(ObjectKey, Awaited), ApiError>) {
         let (api, settings) = (&self.api, &*self.context.settings);
         let written = |MetadataOnly { metadata }| {
-            (ObjectKey::new(metadata.namespace.clone(), metadata.name.clone()), metadata.version())
+            (
+                ObjectKey::new(metadata.namespace.clone(), metadata.name.clone()),
+                Awaited::Version(metadata.version()),
+            )
         };
         match write {
             Write::Create { class, labels, figures } => {
@@ -151,8 +154,8 @@ impl Publisher<'_> {
                 )
             }
             Write::Delete(object) => {
-                let result = api.delete(Resource::CAPACITIES, &object.meta.id).await;
-                ("delete", result.map(|()| (object.meta.key().clone(), u64::MAX)))
+                let result = api.delete(Resource::CAPACITIES, &object.meta.id, None).await;
+                ("delete", result.map(|()| (object.meta.key().clone(), Awaited::Deletion)))
             }
         }
     }

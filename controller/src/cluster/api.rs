@@ -14,7 +14,7 @@ use tokio::time::sleep;
 
 use super::error::Status;
 use super::throttle::{Bucket, Gate};
-use super::{ApiError, ObjectId, ObjectKey, Refusal, Resource};
+use super::{ApiError, ObjectId, ObjectKey, Refusal, Resource, Version};
 use crate::config::RateLimit;
 use crate::election::Term;
 
@@ -52,8 +52,8 @@ pub enum Patch {
 
 impl Patch {
     /// Makes the patch fail with a conflict unless the object is still at `version`.
-    pub fn guarded_by(self, version: u64) -> Self {
-        self.with_metadata("resourceVersion", version.to_string().into())
+    pub fn guarded_by(self, version: &Version) -> Self {
+        self.with_metadata("resourceVersion", version.as_str().into())
     }
 
     pub fn with_metadata(mut self, field: &str, value: Value) -> Self {
@@ -281,8 +281,16 @@ impl Api {
     }
 
     /// Deletes this incarnation of an object. One that is gone already counts as deleted.
-    pub async fn delete(&self, resource: Resource, id: &ObjectId) -> Result<(), ApiError> {
-        let options = json!({ "apiVersion": "v1", "kind": "DeleteOptions", "preconditions": { "uid": id.uid } });
+    /// With `guard`, the object must still be at that version.
+    pub async fn delete(
+        &self,
+        resource: Resource,
+        id: &ObjectId,
+        guard: Option<&Version>,
+    ) -> Result<(), ApiError> {
+        let preconditions = json!({ "uid": id.uid, "resourceVersion": guard.map(Version::as_str) });
+        let options =
+            json!({ "apiVersion": "v1", "kind": "DeleteOptions", "preconditions": preconditions });
         let request =
             Request::new("delete", Method::DELETE, resource, resource.object_path(&id.key));
         absent_if_not_found(

@@ -5,7 +5,7 @@ use std::fmt;
 use smol_str::SmolStr;
 
 /// A resourceVersion. It can be ordered only against others of the same resource.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Version(SmolStr);
 
 impl Version {

@@ -13,8 +13,8 @@ use tokio::time::{Instant, timeout_at};
 use tracing::warn;
 
 use super::{Context, State};
-use crate::cache::{Cached, Finalizer, Meta, MetadataOnly, Record};
-use crate::cluster::{Api, ApiError, ObjectKey, Patch, Refusal, Resource};
+use crate::cache::{Awaited, Cached, Finalizer, Meta, MetadataOnly, Record};
+use crate::cluster::{Api, ApiError, ObjectKey, Patch, Refusal, Resource, Version};
 use crate::driver::{Driver, DriverError};
 use crate::election::Term;
 use crate::queue::{Failure, Key};
@@ -122,7 +122,13 @@ impl Job {
     /// Replaces an object with an edited copy of what [`Self::fetch_raw`] gave.
     pub async fn update<R: Cached>(&self, known: &Meta, object: &Value) -> Result<(), ApiError> {
         let reply: MetadataOnly = self.api.update(R::RESOURCE, known.key(), object).await?;
-        self.expect::<R>(known.key(), reply.metadata.version().max(known.version + 1));
+        let version = reply.metadata.version();
+        // A write that ends in the object's deletion answers with the version before it.
+        let is_last = version == known.version;
+        self.expect::<R>(
+            known.key(),
+            if is_last { Awaited::LaterThan(version) } else { Awaited::Version(version) },
+        );
         Ok(())
     }
 
@@ -131,7 +137,7 @@ impl Job {
         let patch = patch.with_metadata("uid", json!(known.id.uid));
         let record =
             R::fold(self.api.patch(R::RESOURCE, known.key(), &patch).await?, self.settings());
-        self.expect::<R>(known.key(), record.meta().version);
+        self.expect::<R>(known.key(), Awaited::Version(record.meta().version.clone()));
         Ok(record)
     }
 
@@ -141,7 +147,7 @@ impl Job {
         known: &Meta,
         patch: Patch,
     ) -> Result<R, ApiError> {
-        self.patch(known, patch.guarded_by(known.version)).await
+        self.patch(known, patch.guarded_by(&known.version)).await
     }
 
     /// Adds a finalizer without touching the others.
@@ -160,7 +166,7 @@ impl Job {
         &self,
         known: &Meta,
         finalizer: Finalizer,
-        guard: Option<u64>,
+        guard: Option<&Version>,
     ) -> Result<(), ApiError> {
         let removal = json!({ "metadata": { "$deleteFromPrimitiveList/finalizers": [finalizer.name(self.settings())] } });
         let patch = guard.into_iter().fold(Patch::Strategic(removal), Patch::guarded_by);
@@ -168,27 +174,29 @@ impl Job {
             Err(error) if error.refusal != Refusal::NotFound => return Err(error),
             Ok(record) if record.meta().outlasts(finalizer) => {}
             // A write that ends in the object's deletion answers with the version before it.
-            Ok(record) => self.expect::<R>(known.key(), record.meta().version + 1),
-            Err(_) => self.expect::<R>(known.key(), known.version + 1),
+            Ok(record) => {
+                self.expect::<R>(known.key(), Awaited::LaterThan(record.meta().version.clone()))
+            }
+            Err(_) => self.expect::<R>(known.key(), Awaited::LaterThan(known.version.clone())),
         }
         Ok(())
     }
 
-    /// Holds the operation back, once it ends, until the cache shows `version` of a cached object,
-    /// or its deletion. So no plan is older than its operation's own writes.
-    fn expect<R: Cached>(&self, key: &ObjectKey, version: u64) {
+    /// Holds the operation back, once it ends, until the cache shows a cached object as `awaited`.
+    /// So no plan is older than its operation's own writes.
+    fn expect<R: Cached>(&self, key: &ObjectKey, awaited: Awaited) {
         if self.with(|state| R::table(&mut state.cache).get(key).is_some()) {
-            self.wait_for::<R>(key, version);
+            self.wait_for::<R>(key, awaited);
         }
     }
 
     /// The same for an object that the cache may not have yet.
     pub fn expect_arrival<R: Cached>(&self, object: &Meta) {
-        self.wait_for::<R>(object.key(), object.version);
+        self.wait_for::<R>(object.key(), Awaited::Version(object.version.clone()));
     }
 
-    fn wait_for<R: Cached>(&self, key: &ObjectKey, version: u64) {
-        if let Some(seen) = self.with(|state| R::table(&mut state.cache).when_seen(key, version)) {
+    fn wait_for<R: Cached>(&self, key: &ObjectKey, awaited: Awaited) {
+        if let Some(seen) = self.with(|state| R::table(&mut state.cache).when_seen(key, awaited)) {
             let forget =
                 |state: &mut State, key: &ObjectKey| R::table(&mut state.cache).forget_waiters(key);
             self.writes.lock().push(Write { seen, key: key.clone(), forget });

@@ -16,6 +16,7 @@ mod view;
 mod worker;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use feeds::{catch_up, feeds};
 pub use job::{Job, Outcome};
@@ -70,6 +71,11 @@ impl Context {
     /// For everything that a part sends but its watches and its Lease.
     pub fn api_of(&self, part: Part) -> &Api {
         &self.part_apis[part as usize]
+    }
+
+    /// Runs `action` under the lock, unless that takes longer to get than `patience`.
+    pub fn try_with<T>(&self, patience: Duration, action: impl FnOnce(&State) -> T) -> Option<T> {
+        self.state.try_lock_for(patience).map(|state| action(&state))
     }
 
     /// Runs `action` under the lock.

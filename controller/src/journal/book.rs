@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::{Entry, Origin, format};
 use crate::cache::{Index, Source};
-use crate::cluster::{ApiError, ObjectId, Uid};
+use crate::cluster::{ApiError, ObjectId, Uid, Version};
 use crate::config::Retry;
 use crate::queue::Key;
 use crate::settings::Settings;
@@ -91,7 +91,7 @@ pub(super) enum Stored {
     No,
     /// A write failed in a way that says nothing.
     Unknown,
-    At(ObjectId, u64),
+    At(ObjectId, Version),
 }
 
 type Waiter = oneshot::Sender<Result<(), ApiError>>;
@@ -322,12 +322,14 @@ impl Book {
     pub(super) fn inherit(
         &mut self,
         object: ObjectId,
-        version: u64,
+        version: Version,
         entries: Vec<Entry>,
         origin: Origin,
     ) -> Vec<EntryId> {
         let name = object.key.name.clone();
-        let due = entries.is_empty().then(Instant::now);
+        // It is written before any replay, so that its version changes. Otherwise a late write of
+        // the earlier leader could still remove an entry whose volume the replay has just made.
+        let due = Some(Instant::now());
         self.pages.insert(
             name.clone(),
             Page { stored: Stored::At(object, version), due, ..Page::default() },
@@ -343,6 +345,16 @@ impl Book {
         open.sort_by_key(|id| self.get(id).map(|slot| slot.entry.opened.0));
         open.pop();
         open
+    }
+
+    /// Whether another open entry makes the same request, and so settles the same volume.
+    pub(super) fn is_repeated(&self, id: &EntryId) -> bool {
+        let Some(Slot { entry, .. }) = self.get(id) else { return false };
+        let others = self.by_claim.get(&entry.claim.uid).filter(|other| *other != id);
+        let mut others = others.filter_map(|other| self.get(other));
+        entry.discard.is_none()
+            && others
+                .any(|other| other.entry.asks_like(entry) && other.entry.topology == entry.topology)
     }
 
     /// Keeps other entries from this handle until the cache shows its PV, or for one driver call.

@@ -12,7 +12,7 @@ use smol_str::SmolStr;
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{error, info, warn};
 
-use super::book::{Stored, Write, Written};
+use super::book::{Stored, Urgency, Write, Written};
 use super::refusals::Refusals;
 use super::{Entry, NODE_LABEL, Origin, format, give_up, node_label, object_key, query};
 use crate::cache::{MetadataOnly, SourceKind, WireMeta};
@@ -34,6 +34,8 @@ const LOAD_RETRY: Duration = Duration::from_millis(500);
 pub struct Writer<'a> {
     context: &'a Context,
     api: Api,
+    /// Differs for each term.
+    id: String,
     has_worked: bool,
     refusals: Refusals,
     /// The UID of our namespace, if we may read it.
@@ -57,6 +59,7 @@ impl<'a> Writer<'a> {
         Self {
             context,
             api: api.background(),
+            id: format!("{:016x}", fastrand::u64(..)),
             has_worked,
             refusals: Refusals::default(),
             cluster: None,
@@ -224,12 +227,17 @@ impl<'a> Writer<'a> {
         self.context.metrics.journal.writes.inc();
         let spec = || format::encode(write.entries.iter().map(AsRef::as_ref), settings);
         match stored {
-            Stored::At(id, _) if write.entries.is_empty() => {
-                self.api.delete(Resource::JOURNALS, &id).await.map(|()| Stored::No).map_err(unknown)
-            }
+            Stored::At(id, version) if write.entries.is_empty() => self
+                .api
+                .delete(Resource::JOURNALS, &id, Some(&version))
+                .await
+                .map(|()| Stored::No)
+                .map_err(unknown),
             // The guard keeps a deposed leader's late write from bringing closed entries back.
             Stored::At(_, version) => {
-                let patch = Patch::Merge(json!({ "spec": spec() })).guarded_by(version);
+                let patch = Patch::Merge(json!({ "spec": spec() }))
+                    .with_metadata("annotations", json!({ names::WRITER: self.id }))
+                    .guarded_by(&version);
                 self.api.patch(Resource::JOURNALS, &key, &patch).await.map(at).map_err(unknown)
             }
             Stored::No | Stored::Unknown => {
@@ -299,7 +307,11 @@ fn inherit(state: &mut State, metadata: &WireMeta, entries: Vec<Entry>, origin: 
             state.protected_snapshots.insert(source.key.clone());
         }
         for outdated in state.journal.outdated_entries(&entry.claim.uid) {
-            give_up(state, &outdated, "a later request took its place");
+            if state.journal.is_repeated(&outdated) {
+                state.journal.close(&outdated, Urgency::Now);
+            } else {
+                give_up(state, &outdated, "a later request took its place");
+            }
         }
         if let Some(open) =
             state.journal.open_entry_of(&entry.claim.uid).map(|(_, slot)| slot.entry.clone())

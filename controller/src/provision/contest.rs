@@ -20,7 +20,7 @@ pub(super) fn plan(view: &View, local: &LocalNode, draft: Draft) -> Plan<Step> {
         .filter(|deployment| deployment.immediate_binding && draft.class.allows(&local.segment))
         .ok_or(Halt::Idle)?;
     view.driver_is_up()?;
-    let version = draft.claim.meta.version;
+    let version = draft.claim.meta.version.clone();
     Ok(Work::new(Step::Contest(draft), ("contest", version)).delayed(deployment.delay))
 }
 

@@ -164,7 +164,15 @@ pub(super) async fn resume(job: &Job, id: &EntryId, wanted: Wanted) -> Outcome {
 async fn compare(job: &Job, id: &EntryId, wanted: Wanted) -> Result<Difference, Failure> {
     let draft = match wanted {
         Wanted::Request(draft) => draft,
-        Wanted::AnotherNode => return Ok(Difference::Request),
+        Wanted::AnotherNode => {
+            // A new leader's cache can be older than the entry.
+            let (attempt, _) = Attempt::new(job, id)?;
+            return match Standing::live(job, &attempt.entry).await? {
+                Standing::Rescheduled => Ok(Difference::Request),
+                Standing::Waiting | Standing::Gone => Err(Failure::stale()),
+            };
+        }
+        Wanted::NodeIsGone => return Ok(Difference::Request),
         Wanted::AnotherNodeUnlessItRecovers => return Ok(Difference::Minor),
         Wanted::Unknown => return Ok(Difference::None),
         Wanted::Nothing => return Ok(Difference::ClaimIsGone),

@@ -25,8 +25,10 @@ const REPORT_TIME: Duration = Duration::from_hours(1);
 #[derive(Debug)]
 pub enum Wanted {
     Request(Box<Draft>),
-    /// Its selected node has changed, or is gone.
+    /// The cache shows another selected node, or none.
     AnotherNode,
+    /// Its selected node no longer exists.
+    NodeIsGone,
     /// Its selected node cannot take the volume at present.
     AnotherNodeUnlessItRecovers,
     /// No request could be made, as when the class is missing.

@@ -59,7 +59,7 @@ fn wanted(view: &View, claim: &Arc<Claim>, entry: &Entry) -> Wanted {
     }
     match first_step(view, claim).map(|work| work.step) {
         Ok(Step::Create(draft)) => Wanted::Request(Box::new(draft)),
-        Ok(Step::HandBack { at_once: true, .. }) => Wanted::AnotherNode,
+        Ok(Step::HandBack { at_once: true, .. }) => Wanted::NodeIsGone,
         Ok(Step::HandBack { .. }) => Wanted::AnotherNodeUnlessItRecovers,
         _ => Wanted::Unknown,
     }
@@ -241,7 +241,7 @@ fn intent(view: &View, claim: &Claim) -> impl Hash + use<> {
             .then(|| view.grants(&source.key.namespace))
             .into_iter()
             .flatten()
-            .map(|grant| grant.meta.version)
+            .map(|grant| grant.meta.version.clone())
             .collect();
         (readiness, grants)
     });
@@ -251,7 +251,7 @@ fn intent(view: &View, claim: &Claim) -> impl Hash + use<> {
     (
         class.map(|class| class.meta.id.uid.clone()),
         claim.selected_node.clone(),
-        reads_annotations.then_some(claim.meta.version),
+        reads_annotations.then(|| claim.meta.version.clone()),
         source,
         attributes,
     )

@@ -7,18 +7,18 @@ use serde::de::IgnoredAny;
 use tracing::warn;
 
 use crate::cache::Claim;
-use crate::cluster::{Api, ApiError, Query, Resource};
+use crate::cluster::{Api, ApiError, Query, Resource, Version};
 use crate::engine::{Context, State};
 
 const RETRY: Duration = Duration::from_millis(500);
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(1);
 
 /// The moment at which this replica began to lead the provisioner.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct TermStart {
     /// The version of the claims. That of a Lease would not do: versions of different resources
     /// cannot be compared.
-    pub claims_version: u64,
+    pub claims_version: Version,
     pub time: Timestamp,
 }
 
@@ -46,7 +46,7 @@ impl TermStart {
             ..Query::all(Resource::CLAIMS)
         };
         let version = api.page::<IgnoredAny>(&query, "").await?.metadata.resource_version;
-        Ok(Self { claims_version: version.parse().unwrap_or_default(), time: crate::clock::now() })
+        Ok(Self { claims_version: version.as_str().into(), time: crate::clock::now() })
     }
 }
 
@@ -54,8 +54,8 @@ impl State {
     /// Whether this record of a claim is from before the term.
     pub fn predates_term(&self, claim: &Claim) -> bool {
         // After a restore of etcd, new claims get old versions.
-        self.term_start.is_some_and(|start| {
-            claim.meta.version <= start.claims_version
+        self.term_start.as_ref().is_some_and(|start| {
+            !start.claims_version.is_before(&claim.meta.version)
                 && claim.meta.created().duration_since(start.time) <= CLOCK_SKEW
         })
     }

@@ -205,3 +205,20 @@ fn a_full_pool_is_named_with_its_figures_under_immediate_binding() -> Result<()>
         says(&row, "is 100Gi")
     })
 }
+
+#[test]
+fn a_topology_key_that_no_node_has_registered_is_named() -> Result<()> {
+    Bed::test(async |bed| {
+        bed.add_node("n1", "a").await?;
+        let racks =
+            json!([{"matchLabelExpressions": [{"key": "example.com/rack", "values": ["1"]}]}]);
+        bed.create(bed.late_class("racked").with(json!({"allowedTopologies": racks}))).await?;
+        let _live = Live::start(bed, &[]).await?;
+        bed.create(bed.claim("data", "racked", "1Gi")).await?;
+        bed.create(bed.pod("web", &["data"])).await?;
+        says(
+            &pending(bed, "data", WaitingForConsumer, Reason::NoSegment).await?,
+            "example.com/rack",
+        )
+    })
+}
