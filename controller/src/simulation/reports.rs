@@ -7,7 +7,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
 use super::invariants::Invariant;
-use super::store::{JOURNALS, Object};
+use super::store::{CLAIMS, JOURNALS, Object, SNAPSHOTS};
 use super::world::{World, entries, entry_name, is_given_up, volume_name};
 use crate::clock;
 use crate::names::SELECTED_NODE;
@@ -31,6 +31,8 @@ pub struct Reports {
     /// The IDs that a node has had and has lost.
     pub former_ids: BTreeSet<String>,
     first_nodes: BTreeMap<String, String>,
+    /// The journal objects that have been stored.
+    journals: BTreeSet<String>,
 }
 
 impl Reports {
@@ -78,6 +80,16 @@ impl World {
     pub fn note_journal(&mut self, journal: &Object) {
         for entry in entries(journal).filter(|entry| is_given_up(entry)) {
             self.note_report(entry_name(entry));
+        }
+        // A dead leader's object can arrive after its successor has let the source go. Its request
+        // was never sent, but a later leader cannot know that, and repeats it in vain.
+        if self.reports.journals.insert(journal.name().to_owned()) {
+            for entry in entries(journal) {
+                let Some(source) = entry["source"]["name"].as_str() else { continue };
+                if [CLAIMS, SNAPSHOTS].iter().all(|kind| self.store.get(kind, source).is_none()) {
+                    self.backend.troubled.insert(entry_name(entry).to_owned());
+                }
+            }
         }
     }
 

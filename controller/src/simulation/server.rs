@@ -135,6 +135,8 @@ async fn answer(process: Arc<Process>, request: Request) -> Response<Body> {
 fn respond(reply: Result<Bytes, Refused>) -> Response<Body> {
     let (code, body) = match reply {
         Ok(body) => (200, body),
+        // Priority and fairness refuses in plain text, and admission with a Status.
+        Err(Refused(429, ..)) if fastrand::bool() => (429, "Too many requests".into()),
         Err(refused) => (refused.0, status(&refused).to_string().into()),
     };
     Response::builder().status(code).body(Full::new(body).boxed_unsync()).unwrap()
