@@ -16,3 +16,4 @@ pub use generated::{
     plugin_capability::service::Type as PluginService,
     volume_capability::access_mode::Mode as AccessMode, *,
 };
+pub use redact::SecretValues;

@@ -1,10 +1,25 @@
-//! `Debug` for the requests that carry secrets: it shows their keys and never their values.
+//! Keeps the values of secrets out of `Debug` output and error texts.
+//!
+//! `build.rs` calls one of the two macros below for every request in `proto/csi.proto`.
 
 use std::fmt;
 
-/// The destructuring is exhaustive, so a field added to a request cannot be forgotten here.
-macro_rules! debug_without_secrets {
-    ($($request:ident { $($field:ident),* })*) => {$(
+/// Implemented by every CSI request.
+pub trait SecretValues {
+    /// The values of the request's secrets, if it has any. A driver may quote them in an error,
+    /// so the caller removes them from its text.
+    fn secret_values(&self) -> Vec<&str>;
+}
+
+/// Also implements a `Debug` that shows the secrets' keys and never their values.
+macro_rules! request_with_secrets {
+    ($request:ident { $($field:ident),* }) => {
+        impl SecretValues for crate::$request {
+            fn secret_values(&self) -> Vec<&str> {
+                self.secrets.values().map(String::as_str).collect()
+            }
+        }
+
         impl fmt::Debug for crate::$request {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 let Self { $($field,)* secrets } = self;
@@ -14,34 +29,43 @@ macro_rules! debug_without_secrets {
                     .finish()
             }
         }
-    )*};
+    };
 }
 
-debug_without_secrets! {
-    CreateVolumeRequest {
-        name, capacity_range, volume_capabilities, parameters, volume_content_source,
-        accessibility_requirements, mutable_parameters
-    }
-    DeleteVolumeRequest { volume_id }
-    ControllerPublishVolumeRequest {
-        volume_id, node_id, volume_capability, readonly, volume_context
-    }
-    ControllerUnpublishVolumeRequest { volume_id, node_id }
-    ControllerExpandVolumeRequest { volume_id, capacity_range, volume_capability }
-    ControllerModifyVolumeRequest { volume_id, mutable_parameters }
+macro_rules! request_without_secrets {
+    ($request:ident) => {
+        impl SecretValues for crate::$request {
+            fn secret_values(&self) -> Vec<&str> {
+                Vec::new()
+            }
+        }
+    };
 }
+
+include!(concat!(env!("OUT_DIR"), "/requests.rs"));
 
 #[cfg(test)]
 mod tests {
-    #[test]
-    fn debug_shows_a_secrets_key_but_not_its_value() {
-        let request = crate::DeleteVolumeRequest {
+    use super::SecretValues;
+
+    fn request() -> crate::DeleteVolumeRequest {
+        crate::DeleteVolumeRequest {
             volume_id: "vol-1".into(),
             secrets: [("password".into(), "hunter2".into())].into(),
-        };
+        }
+    }
+
+    #[test]
+    fn debug_shows_a_secrets_key_but_not_its_value() {
         assert_eq!(
-            format!("{request:?}"),
+            format!("{:?}", request()),
             r#"DeleteVolumeRequest { volume_id: "vol-1", secret_keys: ["password"] }"#
         );
+    }
+
+    #[test]
+    fn a_request_lists_the_values_of_its_secrets() {
+        assert_eq!(request().secret_values(), ["hunter2"]);
+        assert!(crate::GetCapacityRequest::default().secret_values().is_empty());
     }
 }

@@ -9,7 +9,6 @@ mod reply;
 mod session;
 mod transport;
 
-use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -98,7 +97,7 @@ struct Shared {
 }
 
 macro_rules! calls {
-    ($($name:ident = $method:literal ($request:ident $(. $secrets:ident)?) -> $reply:ident;)*) => {$(
+    ($($name:ident = $method:literal ($request:ident) -> $reply:ident;)*) => {$(
         #[doc = concat!("Calls ", $method, ".")]
         pub async fn $name(
             &self,
@@ -106,7 +105,7 @@ macro_rules! calls {
             timeout: Duration,
         ) -> Result<csi::$reply, DriverError> {
             let method = concat!("/csi.v1.Controller/", $method);
-            self.call(method, &request, &[$(&request.$secrets)?], timeout).await
+            self.call(method, &request, timeout).await
         }
     )*};
 }
@@ -176,15 +175,15 @@ impl Driver {
     }
 
     calls! {
-        create_volume = "CreateVolume" (CreateVolumeRequest.secrets) -> CreateVolumeResponse;
-        delete_volume = "DeleteVolume" (DeleteVolumeRequest.secrets) -> DeleteVolumeResponse;
-        publish = "ControllerPublishVolume" (ControllerPublishVolumeRequest.secrets)
+        create_volume = "CreateVolume" (CreateVolumeRequest) -> CreateVolumeResponse;
+        delete_volume = "DeleteVolume" (DeleteVolumeRequest) -> DeleteVolumeResponse;
+        publish = "ControllerPublishVolume" (ControllerPublishVolumeRequest)
             -> ControllerPublishVolumeResponse;
-        unpublish = "ControllerUnpublishVolume" (ControllerUnpublishVolumeRequest.secrets)
+        unpublish = "ControllerUnpublishVolume" (ControllerUnpublishVolumeRequest)
             -> ControllerUnpublishVolumeResponse;
-        expand = "ControllerExpandVolume" (ControllerExpandVolumeRequest.secrets)
+        expand = "ControllerExpandVolume" (ControllerExpandVolumeRequest)
             -> ControllerExpandVolumeResponse;
-        modify = "ControllerModifyVolume" (ControllerModifyVolumeRequest.secrets)
+        modify = "ControllerModifyVolume" (ControllerModifyVolumeRequest)
             -> ControllerModifyVolumeResponse;
         list_volumes = "ListVolumes" (ListVolumesRequest) -> ListVolumesResponse;
         get_capacity = "GetCapacity" (GetCapacityRequest) -> GetCapacityResponse;
@@ -195,18 +194,16 @@ impl Driver {
         &self,
         timeout: Duration,
     ) -> Result<csi::NodeGetInfoResponse, DriverError> {
-        self.call("/csi.v1.Node/NodeGetInfo", &csi::NodeGetInfoRequest {}, &[], timeout).await
+        self.call("/csi.v1.Node/NodeGetInfo", &csi::NodeGetInfoRequest {}, timeout).await
     }
 
     async fn call<R: Message + Default>(
         &self,
         method: &'static str,
-        request: &impl Message,
-        secrets: &[&BTreeMap<String, String>],
+        request: &(impl Message + csi::SecretValues),
         timeout: Duration,
     ) -> Result<R, DriverError> {
-        let secrets = secrets.iter().flat_map(|map| map.values()).map(String::as_str);
-        let secrets = Vec::from_iter(secrets);
+        let secrets = request.secret_values();
         let caller = self.0.caller.lock().clone();
         caller.call(method, request, &secrets, timeout).await
     }
