@@ -9,4 +9,4 @@ mod image;
 pub use image::{Layer, chandler_images};
 
 /// The roles that grant every right that Chandler uses, as YAML.
-pub const ROLES: &str = include_str!("../rbac/roles.yaml");
+pub const ROLES: &str = include_str!("../roles.yaml");
