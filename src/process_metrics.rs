@@ -69,7 +69,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_name_with_spaces_and_brackets_shifts_no_field() {
+    fn stat_fields_are_found_after_a_process_name_with_spaces_and_brackets() {
         assert_eq!(stat_field("7 (a) b) S 1 42", 5), Some(42));
     }
 }

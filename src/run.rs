@@ -35,7 +35,7 @@ pub fn run(settings: Settings, env: &Environment) -> Result<()> {
     run_tuned(settings, None, env)
 }
 
-/// The same, with all that [`crate::flags::parse_tuned`] returns.
+/// Like [`run`], but also takes the [`Tuning`] that [`crate::flags::parse_tuned`] returns.
 pub fn run_tuned(mut settings: Settings, tuning: Option<Tuning>, env: &Environment) -> Result<()> {
     let tuning = tuning.unwrap_or_else(|| Tuning::default_for(&settings.controller));
     check_socket(&settings.controller.csi_socket)?;
@@ -93,7 +93,8 @@ async fn serve(
     let api = server.zip(runtime).map(|(server, runtime)| {
         let (stop, shutdown) = (stop_api.clone(), shutdown.clone());
         runtime.spawn(async move {
-            // An API that has failed for good drains the controller, so that the pod restarts.
+            // If the API server stops with an error, shut the controller down so that the pod
+            // restarts.
             let _drain = shutdown.drop_guard();
             let client = cluster::measured_client(&cluster, requests)?;
             if let Some(api) = unregister {
@@ -103,7 +104,8 @@ async fn serve(
         })
     });
     let outcome = controller.run(shutdown).await.map_err(|error| anyhow!("{error}"));
-    // The API outlives the drain: the Service sends discovery here until the pod is gone.
+    // Stop the API only after the controller: the Service sends discovery here until the pod is
+    // gone.
     stop_api.cancel();
     match api {
         Some(api) => outcome.and(api.await.context("the API server failed")?),

@@ -1,8 +1,8 @@
 //! Deletes the APIService when Chandler's own namespace is being deleted.
 //!
 //! An APIService with no backend keeps every namespace from finishing its deletion, this one
-//! included, and it cannot be owned by anything in a namespace. The namespace controller waits
-//! five seconds before it removes the pods and their account, which is the time there is.
+//! included, and it cannot be owned by anything in a namespace. The namespace controller waits five
+//! seconds before it removes the pods and their account, so the deletion must fit in that time.
 
 use std::pin::pin;
 use std::time::Duration;

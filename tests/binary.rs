@@ -89,7 +89,7 @@ fn the_binary_goes_by_the_name_that_it_was_started_under() {
 }
 
 #[test]
-fn requests_go_through_the_proxy_whatever_no_proxy_has_besides() {
+fn unrelated_no_proxy_entries_do_not_turn_the_proxy_off() {
     let folder = tempfile::tempdir().unwrap();
     let proxy = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = proxy.local_addr().unwrap();

@@ -1,4 +1,4 @@
-//! Streams a reply without letting the client decide how long we hold its rows.
+//! Streams a reply with time limits, so that a slow client cannot keep its rows in memory.
 
 use std::io;
 use std::pin::pin;
@@ -19,11 +19,12 @@ pub(crate) struct Delivery<G> {
     pub total_time: Duration,
     /// Cancelled when the client is too slow.
     pub on_stall: CancellationToken,
-    /// Dropped with the body, so a stalled stream counts against its limit while it has buffers.
+    /// Dropped with the body, so that a stalled stream counts against its limit until its buffers
+    /// are freed.
     pub guard: G,
 }
 
-enum Piece {
+enum Frame {
     Chunk(Bytes),
     End,
 }
@@ -47,8 +48,8 @@ impl<G: Send + 'static> Delivery<G> {
         Body::from_stream(stream::poll_fn(move |context| {
             let _held = &guard;
             receiver.poll_recv(context).map(|piece| match piece {
-                Some(Piece::Chunk(chunk)) => Some(Ok(chunk)),
-                Some(Piece::End) => None,
+                Some(Frame::Chunk(chunk)) => Some(Ok(chunk)),
+                Some(Frame::End) => None,
                 None => Some(Err(io::Error::other("the reply was cut short"))),
             })
         }))
@@ -57,17 +58,17 @@ impl<G: Send + 'static> Delivery<G> {
 
 async fn feed(
     source: impl Stream<Item = io::Result<Bytes>>,
-    sender: &mpsc::Sender<Piece>,
+    sender: &mpsc::Sender<Frame>,
     stall_time: Duration,
 ) -> Result<(), tokio::time::error::Elapsed> {
     let mut source = pin!(source);
-    // Room comes first, so that no chunk is encoded only to wait.
-    while let Ok(room) = timeout(stall_time, sender.reserve()).await? {
+    // Wait for space in the channel first, so that no encoded chunk sits in memory.
+    while let Ok(slot) = timeout(stall_time, sender.reserve()).await? {
         match source.next().await {
-            Some(Ok(chunk)) => room.send(Piece::Chunk(chunk)),
+            Some(Ok(chunk)) => slot.send(Frame::Chunk(chunk)),
             Some(Err(_)) => break,
             None => {
-                room.send(Piece::End);
+                slot.send(Frame::End);
                 break;
             }
         }
@@ -85,7 +86,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_reply_that_is_not_read_gives_up_its_source_after_one_chunk() {
+    async fn an_unread_reply_drops_its_source_after_one_chunk() {
         let encoded = Arc::new(AtomicUsize::new(0));
         let counter = encoded.clone();
         let source = stream::repeat_with(move || {

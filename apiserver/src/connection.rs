@@ -18,57 +18,59 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::auth::ClientChain;
+use crate::error_reporter::ErrorReporter;
 use crate::handler::Handler;
+use crate::limiter::{FairLimiter, Flow};
 use crate::limits::Limits;
 use crate::metrics::Limit;
-use crate::places::{Holder, Places};
-use crate::trouble::Trouble;
 
-/// How long a connection that was told to go may take to finish its replies.
-const GOODBYE_TIME: Duration = Duration::from_secs(3);
-/// A Go client opens another connection when it has used these up.
+/// How long a connection may take to finish its replies once its graceful shutdown has begun.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
+/// The most concurrent streams on a connection. A Go client that needs more opens another.
 const STREAMS: usize = 250;
 const PING_PERIOD: Duration = Duration::from_secs(30);
 const SEND_BUFFER: usize = 32 << 10;
-/// What a client may send ahead on one stream, and so what a body that waits for room costs.
+/// The HTTP/2 window of one stream. It bounds what is buffered for a body that is not being read
+/// yet.
 const STREAM_WINDOW: u32 = 64 << 10;
 /// The largest that HTTP/2 allows.
 const MAX_WINDOW: u32 = (1 << 31) - 1;
 
 /// What a request knows of its connection. Each request in flight holds one reference.
-pub(crate) struct Link {
+pub(crate) struct ConnectionInfo {
     pub chain: ClientChain,
-    /// Its source address.
-    pub peer: Holder,
+    /// The flow of its source address.
+    pub peer: Flow,
     pub is_replica: bool,
     /// Closes the connection at once.
-    pub cut: CancellationToken,
+    pub abort: CancellationToken,
     used: AtomicBool,
 }
 
 /// Serves until the handler is told to stop, and then until the connections have ended.
 pub(crate) async fn accept(listener: TcpListener, acceptor: TlsAcceptor, handler: Arc<Handler>) {
     let (capacity, metrics) = (handler.limits.connections, &handler.metrics);
-    let places = Places::new(Limit::Connections, capacity, metrics.connections.clone(), metrics);
-    let (connections, trouble) = (TaskTracker::new(), Trouble::default());
+    let limiter =
+        FairLimiter::new(Limit::Connections, capacity, metrics.connections.clone(), metrics);
+    let (connections, errors) = (TaskTracker::new(), ErrorReporter::default());
     while let Some(accepted) = handler.stop.run_until_cancelled(listener.accept()).await {
         match accepted {
             Ok((socket, address)) => {
-                // A client in our own pod, such as a proxy, may stand for many.
+                // A client in our own pod, such as a proxy, may carry the traffic of many clients.
                 let is_local = socket.local_addr().is_ok_and(|own| own.ip() == address.ip());
-                let peer = if is_local { Holder::Exempt } else { Holder::Address(address.ip()) };
-                let Ok(place) = places.take(&peer) else { continue };
+                let peer = if is_local { Flow::Exempt } else { Flow::Address(address.ip()) };
+                let Ok(permit) = limiter.take(&peer) else { continue };
                 let (acceptor, handler) = (acceptor.clone(), handler.clone());
                 connections.spawn(async move {
                     if let Err(error) = serve(socket, peer, acceptor, handler).await {
                         tracing::debug!(%error, "API connection failed");
                     }
-                    drop(place);
+                    drop(permit);
                 });
             }
             Err(error) => {
                 // Out of file descriptors, most likely: to retry at once would spin.
-                trouble.report(&format!("cannot accept a connection: {error}"));
+                errors.report(&format!("cannot accept a connection: {error}"));
                 sleep(Duration::from_millis(100)).await;
             }
         }
@@ -80,7 +82,7 @@ pub(crate) async fn accept(listener: TcpListener, acceptor: TlsAcceptor, handler
 
 async fn serve(
     socket: TcpStream,
-    peer: Holder,
+    peer: Flow,
     acceptor: TlsAcceptor,
     handler: Arc<Handler>,
 ) -> Result<(), axum::BoxError> {
@@ -90,32 +92,32 @@ async fn serve(
     let stream = stream?.inspect_err(explain_handshake)?;
     let (_, session) = stream.get_ref();
     let chain = session.peer_certificates().unwrap_or_default();
-    let link = Arc::new(Link {
+    let info = Arc::new(ConnectionInfo {
         is_replica: chain.first().is_some_and(|leaf| handler.keyring.is_replica(leaf)),
         chain: ClientChain::new(chain.to_vec()),
         peer,
-        cut: CancellationToken::new(),
+        abort: CancellationToken::new(),
         used: AtomicBool::new(false),
     });
-    let builder = protocol(&handler.limits, &link, session.alpn_protocol() == Some(b"h2"));
+    let builder = protocol(&handler.limits, &info, session.alpn_protocol() == Some(b"h2"));
     let service = service_fn(|request| {
-        link.used.store(true, Ordering::Relaxed);
-        let (handler, link) = (handler.clone(), link.clone());
-        async move { Ok::<_, Infallible>(handler.handle(request, link).await) }
+        info.used.store(true, Ordering::Relaxed);
+        let (handler, info) = (handler.clone(), info.clone());
+        async move { Ok::<_, Infallible>(handler.handle(request, info).await) }
     });
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
     tokio::select! {
         outcome = &mut connection => return outcome,
-        () = link.cut.cancelled() => return Err("the client does not read".into()),
+        () = info.abort.cancelled() => return Err("the client does not read".into()),
         () = handler.stop.cancelled() => {}
-        () = idle(&link, handler.limits.idle_time) => {}
+        () = idle(&info, handler.limits.idle_time) => {}
     }
     connection.as_mut().graceful_shutdown();
-    timeout(GOODBYE_TIME, connection).await?
+    timeout(CLOSE_TIMEOUT, connection).await?
 }
 
-/// Tells once of each handshake fault that an administrator must mend. Anyone can cause them, so
-/// repeats stay out of the log.
+/// Logs each handshake error that an administrator must fix. Anyone can cause these, so each is
+/// logged only once.
 fn explain_handshake(error: &io::Error) {
     static THEIRS: Once = Once::new();
     static OURS: Once = Once::new();
@@ -134,19 +136,20 @@ fn explain_handshake(error: &io::Error) {
 }
 
 /// Ends after a whole `period` in which no request began, if none is in flight.
-async fn idle(link: &Arc<Link>, period: Duration) {
+async fn idle(info: &Arc<ConnectionInfo>, period: Duration) {
     loop {
         sleep(period).await;
-        if !link.used.swap(false, Ordering::Relaxed) && Arc::strong_count(link) == 1 {
+        if !info.used.swap(false, Ordering::Relaxed) && Arc::strong_count(info) == 1 {
             return;
         }
     }
 }
 
-fn protocol(limits: &Limits, link: &Link, http2: bool) -> auto::Builder<TokioExecutor> {
+fn protocol(limits: &Limits, info: &ConnectionInfo, http2: bool) -> auto::Builder<TokioExecutor> {
     // A standby sends everything over one connection.
-    let streams = if link.is_replica { limits.watchers + limits.requests } else { STREAMS };
-    // Bodies that wait for room must not use up the window of those that have it.
+    let streams = if info.is_replica { limits.watchers + limits.requests } else { STREAMS };
+    // Bodies that wait for memory must not use up the connection's window, or they would block the
+    // bodies that are being read.
     let uploads = u32::try_from(limits.requests).unwrap_or(u32::MAX).saturating_add(1);
     let window = STREAM_WINDOW.saturating_mul(uploads).min(MAX_WINDOW);
     let mut builder = auto::Builder::new(TokioExecutor::new());

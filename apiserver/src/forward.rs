@@ -1,8 +1,8 @@
-//! A standby's way to the leader's rows.
+//! Forwards a standby's requests to the leader.
 //!
 //! The leader's address comes from a Lease, which proves nothing. So both sides prove that they
-//! hold the serving key, and a forwarded request carries no credential of its caller. It does
-//! say whose share it counts against, or one user could fill the leader through the standbys.
+//! hold the serving key, and a forwarded request carries no credential of its caller. It does name
+//! the caller's flow, or one user could use up the leader's limits through the standbys.
 
 use std::io;
 use std::sync::Arc;
@@ -23,19 +23,19 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tokio_util::sync::CancellationToken;
 
-use crate::places::Holder;
+use crate::error_reporter::ErrorReporter;
+use crate::limiter::Flow;
 use crate::status::ApiError;
-use crate::tls::{Identity, Keyring, peer_config};
-use crate::trouble::Trouble;
+use crate::tls::{Keyring, TlsIdentity, peer_config};
 
 /// How long the leader may take to begin its reply. It answers from memory.
 const REPLY_TIME: Duration = Duration::from_secs(5);
 const PING_PERIOD: Duration = Duration::from_secs(5);
-/// What the leader may send ahead on one stream, and so what an unread stream costs us.
+/// The HTTP/2 window of one stream. It bounds what we buffer for a client that does not read.
 const STREAM_WINDOW: u32 = 64 << 10;
 /// More than all streams together can use, so that unread ones cannot block the others.
 const CONNECTION_WINDOW: u32 = 1 << 30;
-/// Believed only from a replica.
+/// Names the caller's flow. It is trusted only from another replica.
 const TENANT_HEADER: &str = "x-chandler-tenant";
 
 type Sender = SendRequest<Full<Bytes>>;
@@ -44,13 +44,13 @@ pub(crate) struct Forwarder {
     leader: watch::Receiver<Option<String>>,
     keyring: Arc<Keyring>,
     /// The one connection, and the address that it goes to.
-    link: Mutex<Option<(String, Sender)>>,
-    trouble: Trouble,
+    connection: Mutex<Option<(String, Sender)>>,
+    errors: ErrorReporter,
 }
 
 impl Forwarder {
     pub fn new(leader: watch::Receiver<Option<String>>, keyring: Arc<Keyring>) -> Self {
-        Self { leader, keyring, link: Mutex::default(), trouble: Trouble::default() }
+        Self { leader, keyring, connection: Mutex::default(), errors: ErrorReporter::default() }
     }
 
     /// The address of the other replica that leads.
@@ -62,26 +62,26 @@ impl Forwarder {
         &self,
         address: &str,
         request: &Parts,
-        holder: &Holder,
+        flow: &Flow,
         body: Bytes,
     ) -> Result<Response<Incoming>, ApiError> {
         let exchange = async {
-            let request = outgoing(request, holder, body).map_err(io::Error::other)?;
+            let request = outgoing(request, flow, body).map_err(io::Error::other)?;
             self.sender(address).await?.send_request(request).await.map_err(io::Error::other)
         };
         let outcome = tokio::select! {
             outcome = timeout(REPLY_TIME, exchange) => outcome,
-            () = self.deposed(address.to_owned()) => {
+            () = self.leader_changed(address.to_owned()) => {
                 return Err(ApiError::unavailable("the leading replica is changing"));
             }
         };
         match outcome.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())) {
             Ok(response) => {
-                self.trouble.clear();
+                self.errors.clear();
                 Ok(response)
             }
             Err(error) => {
-                self.trouble.report(&format!("cannot reach the leader at {address}: {error}"));
+                self.errors.report(&format!("cannot reach the leader at {address}: {error}"));
                 Err(ApiError::unavailable("the leading replica does not answer"))
             }
         }
@@ -95,31 +95,31 @@ impl Forwarder {
         body: Incoming,
         stop: CancellationToken,
     ) -> impl Stream<Item = Bytes> + use<> {
-        let deposed = self.deposed(address);
-        let end = async move { stop.run_until_cancelled(deposed).await };
+        let leader_changed = self.leader_changed(address);
+        let end = async move { stop.run_until_cancelled(leader_changed).await };
         let chunks = chunks(body).take_until(end).scan((), |(), chunk| future::ready(chunk.ok()));
         let mut partial = BytesMut::new();
         chunks.filter_map(move |chunk| future::ready(whole_lines(&mut partial, chunk)))
     }
 
     /// Ends when `address` no longer leads.
-    fn deposed(&self, address: String) -> impl Future<Output = ()> + use<> {
+    fn leader_changed(&self, address: String) -> impl Future<Output = ()> + use<> {
         let mut leader = self.leader.clone();
         async move {
-            // An error means that nobody tells us of leaders any more, which ends it too.
+            // An error means that the election has stopped, which ends the wait too.
             let _ = leader.wait_for(|leader| leader.as_ref() != Some(&address)).await;
         }
     }
 
     async fn sender(&self, address: &str) -> io::Result<Sender> {
-        let mut link = self.link.lock().await;
-        if let Some((to, sender)) = &*link
+        let mut connection = self.connection.lock().await;
+        if let Some((to, sender)) = &*connection
             && to == address
             && !sender.is_closed()
         {
             return Ok(sender.clone());
         }
-        // Around a renewal the leader may have only the certificate that we had before.
+        // During a certificate renewal, the leader may still have only our previous certificate.
         let mut outcome = Err(io::Error::other("we have no certificate yet"));
         for identity in self.keyring.identities() {
             outcome = connect(address, &identity).await;
@@ -127,7 +127,7 @@ impl Forwarder {
                 break;
             }
         }
-        *link = outcome.as_ref().ok().map(|sender| (address.to_owned(), sender.clone()));
+        *connection = outcome.as_ref().ok().map(|sender| (address.to_owned(), sender.clone()));
         outcome
     }
 }
@@ -136,7 +136,7 @@ pub(crate) fn chunks(body: Incoming) -> impl Stream<Item = io::Result<Bytes>> {
     body.into_data_stream().map_err(io::Error::other)
 }
 
-async fn connect(address: &str, identity: &Identity) -> io::Result<Sender> {
+async fn connect(address: &str, identity: &TlsIdentity) -> io::Result<Sender> {
     let connector = TlsConnector::from(Arc::new(peer_config(identity).map_err(io::Error::other)?));
     let name = ServerName::try_from(identity.peer_name.clone()).map_err(io::Error::other)?;
     let socket = TcpStream::connect(address).await?;
@@ -158,7 +158,7 @@ async fn connect(address: &str, identity: &Identity) -> io::Result<Sender> {
 }
 
 /// The request with only the headers that shape its reply, and its tenant.
-fn outgoing(request: &Parts, holder: &Holder, body: Bytes) -> http::Result<Request<Full<Bytes>>> {
+fn outgoing(request: &Parts, flow: &Flow, body: Bytes) -> http::Result<Request<Full<Bytes>>> {
     let target = request.uri.path_and_query().map_or("/", |target| target.as_str());
     let mut builder =
         Request::builder().method(&request.method).uri(format!("https://leader{target}"));
@@ -167,17 +167,17 @@ fn outgoing(request: &Parts, holder: &Holder, body: Bytes) -> http::Result<Reque
             builder = builder.header(&name, value);
         }
     }
-    if let Holder::Tenant(tenant) = holder {
+    if let Flow::Tenant(tenant) = flow {
         builder = builder.header(TENANT_HEADER, tenant);
     }
     builder.body(Full::new(body))
 }
 
-/// Whose share a request that a standby has forwarded counts against.
-pub(crate) fn holder(headers: &HeaderMap) -> Holder {
+/// The flow that a request forwarded by a standby counts against.
+pub(crate) fn flow(headers: &HeaderMap) -> Flow {
     match headers.get(TENANT_HEADER).and_then(|tenant| tenant.to_str().ok()) {
-        Some(tenant) => Holder::Tenant(tenant.to_owned()),
-        None => Holder::Exempt,
+        Some(tenant) => Flow::Tenant(tenant.to_owned()),
+        None => Flow::Exempt,
     }
 }
 
@@ -203,14 +203,14 @@ mod tests {
             .header(TENANT_HEADER, "another")
             .header("accept", "application/json");
         let forwarded =
-            outgoing(&request.body(()).unwrap().into_parts().0, &Holder::Exempt, Bytes::new())
+            outgoing(&request.body(()).unwrap().into_parts().0, &Flow::Exempt, Bytes::new())
                 .unwrap();
         assert_eq!(forwarded.uri().path_and_query().unwrap(), "/apis/g/v/rows?watch=1");
         assert_eq!(forwarded.headers().keys().collect::<Vec<_>>(), [header::ACCEPT]);
     }
 
     #[test]
-    fn half_an_event_is_held_back() {
+    fn a_partial_event_is_buffered_until_its_line_is_complete() {
         let mut partial = BytesMut::new();
         let sent =
             ["a\n", "b", "c\nd", "e\n", "f"].map(|chunk| whole_lines(&mut partial, chunk.into()));

@@ -74,7 +74,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_failed_check_is_named_and_its_reason_is_kept_for_its_own_path() {
+    async fn the_summary_names_a_failed_check_and_only_its_own_path_gives_the_reason() {
         let checks = vec![("ping", Ok(())), ("driver", Err("no socket".to_owned()))];
         let failed = "[+]ping ok\n[-]driver failed: reason withheld\ncheck failed\n";
         assert_eq!(text(summary(&checks, "")).await, (500, failed.into()));

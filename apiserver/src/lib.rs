@@ -13,13 +13,14 @@ mod auth;
 mod body;
 mod connection;
 mod documents;
+mod error_reporter;
 mod forward;
 mod handler;
 mod health;
 mod kind;
+mod limiter;
 mod limits;
 mod metrics;
-mod places;
 mod read;
 mod request;
 mod server;
@@ -28,7 +29,6 @@ mod store;
 #[cfg(test)]
 mod testing;
 mod tls;
-mod trouble;
 mod upload;
 
 pub use health::Check;

@@ -1,4 +1,4 @@
-//! What clients may take. Each default is well above real use.
+//! The limits on what clients may use. Each default is well above real use.
 
 use std::time::Duration;
 

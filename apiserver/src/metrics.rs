@@ -9,15 +9,15 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-/// What a request was for.
+/// The labels that say what a request was for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
-pub(crate) struct Subject {
+pub(crate) struct RequestLabels {
     pub verb: &'static str,
     pub resource: &'static str,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
-struct Outcome {
+struct ResponseLabels {
     verb: &'static str,
     resource: &'static str,
     code: u16,
@@ -46,8 +46,8 @@ impl Limit {
 }
 
 pub(crate) struct Metrics {
-    requests: Family<Outcome, Counter>,
-    durations: Family<Subject, Histogram>,
+    requests: Family<ResponseLabels, Counter>,
+    durations: Family<RequestLabels, Histogram>,
     rejected: Family<[(&'static str, &'static str); 1], Counter>,
     pub forwarded: Counter,
     pub watchers: Gauge,
@@ -96,10 +96,10 @@ impl Metrics {
         metrics
     }
 
-    pub fn answered(&self, subject: Subject, code: u16, took: Duration) {
-        let Subject { verb, resource } = subject;
-        self.requests.get_or_create(&Outcome { verb, resource, code }).inc();
-        self.durations.get_or_create(&subject).observe(took.as_secs_f64());
+    pub fn answered(&self, labels: RequestLabels, code: u16, took: Duration) {
+        let RequestLabels { verb, resource } = labels;
+        self.requests.get_or_create(&ResponseLabels { verb, resource, code }).inc();
+        self.durations.get_or_create(&labels).observe(took.as_secs_f64());
     }
 
     pub fn rejections(&self, limit: Limit) -> Counter {

@@ -19,11 +19,11 @@ use crate::documents::Documents;
 use crate::forward::Forwarder;
 use crate::handler::{Handler, Mount};
 use crate::health::{Check, Checks};
+use crate::limiter::FairLimiter;
 use crate::limits::Limits;
 use crate::metrics::{Limit, Metrics};
-use crate::places::Places;
 use crate::request::selector::label::is_subdomain;
-use crate::store::{Shelf, Store};
+use crate::store::{Store, UntypedStore};
 use crate::tls::{
     self, CertificateError, CertificateFiles, CertificateSource, Keyring, ManagedCertificate,
     Manager,
@@ -69,11 +69,11 @@ pub enum Error {
     Stopped(&'static str),
 }
 
-/// A server that is still being told what to serve.
+/// Configures a [`Server`].
 pub struct Builder {
     config: Config,
     metrics: Metrics,
-    shelves: Vec<Arc<Shelf>>,
+    stores: Vec<Arc<UntypedStore>>,
     mounts: Vec<Mount>,
     liveness: Checks,
     readiness: Checks,
@@ -84,7 +84,7 @@ impl Builder {
     /// Serves the kind `T` from the returned store, which starts closed.
     pub fn serve<T: Served>(&mut self) -> Arc<Store<T>> {
         let store = Store::new(&self.config.group);
-        self.shelves.push(store.shelf.clone());
+        self.stores.push(store.untyped.clone());
         Arc::new(store)
     }
 
@@ -151,16 +151,21 @@ impl Builder {
         keyring: Arc<Keyring>,
         draining: CancellationToken,
     ) -> Handler {
-        let Self { config: Config { group, limits, .. }, metrics, shelves, .. } = self;
-        let kinds: Vec<_> = shelves.iter().map(|shelf| &shelf.kind).collect();
+        let Self { config: Config { group, limits, .. }, metrics, stores, .. } = self;
+        let kinds: Vec<_> = stores.iter().map(|store| &store.kind).collect();
         Handler {
             api_version: format!("{group}/{VERSION}"),
             documents: Documents::new(&group, &kinds),
             authenticator: Authenticator::new(client.clone()),
             authorizer: Authorizer::new(client.clone()),
             forwarder: Forwarder::new(self.leader, keyring.clone()),
-            requests: Places::new(Limit::Requests, limits.requests, Default::default(), &metrics),
-            watchers: Places::new(
+            requests: FairLimiter::new(
+                Limit::Requests,
+                limits.requests,
+                Default::default(),
+                &metrics,
+            ),
+            watchers: FairLimiter::new(
                 Limit::Watchers,
                 limits.watchers,
                 metrics.watchers.clone(),
@@ -174,7 +179,7 @@ impl Builder {
             group,
             limits,
             metrics,
-            shelves,
+            stores,
             keyring,
             draining,
         }
@@ -196,12 +201,12 @@ pub struct Server {
 }
 
 impl Server {
-    /// Starts on a server, and registers its metrics.
+    /// Returns a builder, and registers the server's metrics.
     pub fn builder(config: Config, registry: &mut Registry) -> Builder {
         Builder {
             config,
             metrics: Metrics::register(registry),
-            shelves: Vec::new(),
+            stores: Vec::new(),
             mounts: Vec::new(),
             liveness: Box::new(Vec::new),
             readiness: Box::new(Vec::new),
@@ -252,11 +257,11 @@ impl Server {
     }
 }
 
-/// Lets go of old changes and verdicts, so that memory returns after a burst.
+/// Drops old changes and cached reviews, so that memory is freed after a burst.
 async fn sweep(handler: &Handler) -> std::convert::Infallible {
     loop {
         sleep(SWEEP_PERIOD).await;
-        handler.shelves.iter().for_each(|shelf| shelf.age_out());
+        handler.stores.iter().for_each(|store| store.age_out());
         handler.authenticator.age_out();
         handler.authorizer.age_out();
     }

@@ -17,8 +17,8 @@ use crate::status::ApiError;
 
 /// The budget, in bodies of the largest size: one for each of the API's threads.
 const LARGEST_BODIES: usize = 2;
-/// The names of 5,000 nodes fit. Such a body never waits behind large or slow ones: the limit on
-/// requests in flight bounds what all of them hold.
+/// A body up to this size needs no reservation, so it never waits behind large or slow ones. The
+/// limit on requests in flight bounds their total. The names of 5,000 nodes fit in one.
 const SMALL_BODY_BYTES: usize = 256 << 10;
 /// Shorter than a standby waits for the leader's reply.
 const WAIT_TIME: Duration = Duration::from_secs(4);
@@ -30,11 +30,11 @@ pub(crate) struct Uploads {
     /// One permit for each KiB.
     budget: Arc<Semaphore>,
     too_large: Counter,
-    no_room: Counter,
+    over_budget: Counter,
 }
 
 /// A body's part of the budget, given back when dropped.
-pub(crate) struct Room {
+pub(crate) struct Reservation {
     _permit: Option<OwnedSemaphorePermit>,
 }
 
@@ -46,34 +46,34 @@ impl Uploads {
             send_time: limits.stall_time,
             budget: Arc::new(Semaphore::new(permits.min(Semaphore::MAX_PERMITS))),
             too_large: metrics.rejections(Limit::Body),
-            no_room: metrics.rejections(Limit::BodyMemory),
+            over_budget: metrics.rejections(Limit::BodyMemory),
         }
     }
 
-    /// Room for the whole body comes first, so that half-read ones cannot block each other.
-    pub async fn read(&self, body: Incoming) -> Result<(Bytes, Room), ApiError> {
+    /// Reserves memory for the whole body first, so that half-read bodies cannot deadlock.
+    pub async fn read(&self, body: Incoming) -> Result<(Bytes, Reservation), ApiError> {
         let stated = body.size_hint().exact().map(|size| size.try_into().unwrap_or(usize::MAX));
         let size = stated.unwrap_or(self.max_bytes);
         if size > self.max_bytes {
             return Err(self.refuse_size());
         }
-        let room = self.reserve(size).await?;
+        let reservation = self.reserve(size).await?;
         match timeout(self.send_time, self.collect(body, stated.unwrap_or(0))).await {
-            Ok(whole) => Ok((whole?, room)),
+            Ok(whole) => Ok((whole?, reservation)),
             Err(_) => Err(ApiError::timeout("the request's body came too slowly")),
         }
     }
 
-    async fn reserve(&self, size: usize) -> Result<Room, ApiError> {
+    async fn reserve(&self, size: usize) -> Result<Reservation, ApiError> {
         if size <= SMALL_BODY_BYTES {
-            return Ok(Room { _permit: None });
+            return Ok(Reservation { _permit: None });
         }
         let turn = self.budget.clone().acquire_many_owned(kibibytes(size));
         let Ok(Ok(permit)) = timeout(WAIT_TIME, turn).await else {
-            self.no_room.inc();
+            self.over_budget.inc();
             return Err(ApiError::too_many_requests("too many large requests are under way"));
         };
-        Ok(Room { _permit: Some(permit) })
+        Ok(Reservation { _permit: Some(permit) })
     }
 
     async fn collect(&self, mut body: Incoming, expected: usize) -> Result<Bytes, ApiError> {

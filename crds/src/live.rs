@@ -1,4 +1,4 @@
-//! Figures that move by themselves.
+//! Values that change over time without a change to their row.
 
 use std::fmt;
 use std::sync::Arc;

@@ -134,7 +134,7 @@ mod tests {
     }
 
     #[test]
-    fn what_is_no_byte_count_says_why() {
+    fn an_invalid_byte_count_gets_the_matching_error() {
         for text in ["", ".", "Gi", "1.2.3", "1 Gi", "1gi", "1K", "1e", "1e1.5", "--1"] {
             assert_eq!(parse(text), Err(QuantityError::Malformed), "{text}");
         }

@@ -1,4 +1,4 @@
-//! The seam between the controller, which makes rows, and the store that serves them.
+//! The interface between the controller, which makes rows, and the store that serves them.
 
 use std::sync::Arc;
 

@@ -14,9 +14,9 @@ use super::workload::{KINDS, Workload};
 const PAGE: usize = 500;
 const PATIENCE: Duration = Duration::from_secs(30);
 
-pub(super) struct Live(pub kube::Client);
+pub(super) struct ClusterReader(pub kube::Client);
 
-impl Live {
+impl ClusterReader {
     pub async fn workloads(&self, namespace: &str) -> Result<Vec<Value>> {
         let mut workloads = Vec::new();
         for kind in KINDS {

@@ -1,4 +1,5 @@
-//! `chandler check`: what a swap would run, and what stands in its way. It changes nothing.
+//! `chandler check`: shows how Chandler would replace a driver's sidecars, and what prevents that.
+//! It changes nothing.
 
 mod live;
 mod manifest;
@@ -19,7 +20,7 @@ use serde_json::Value;
 
 use crate::cluster;
 use crate::flags::{ClusterSettings, Environment, value};
-use live::Live;
+use live::ClusterReader;
 use report::Report;
 use rights::{Grants, Right};
 use swap::{Choices, Swap};
@@ -118,7 +119,7 @@ fn check_manifests(options: &Options, objects: &[Value]) -> Result<Outcome> {
 
 async fn check_cluster(options: &Options, env: &Environment) -> Result<Outcome> {
     let config = cluster::configure(&options.cluster(env), env)?;
-    let live = Live(cluster::client(&config)?);
+    let live = ClusterReader(cluster::client(&config)?);
     let namespace = options.namespace.as_deref().unwrap_or(&config.default_namespace);
     if let wait @ Some(_) = options.wait_for_journal {
         let mut report = Report::default();
@@ -167,7 +168,7 @@ impl Options {
         Ok((workload, swap))
     }
 
-    /// Looks where kubectl would.
+    /// Finds the cluster in the way that kubectl does.
     fn cluster(&self, env: &Environment) -> ClusterSettings {
         let mut kubeconfigs =
             self.kubeconfig.clone().map_or_else(|| env.kubeconfigs(), |k| vec![k]);

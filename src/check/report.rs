@@ -25,7 +25,7 @@ impl Report {
         self.lines.push(format!("  {line}"));
     }
 
-    /// Something that must be put right first.
+    /// Reports something that must be fixed before Chandler can replace the sidecars.
     pub fn problem(&mut self, line: impl fmt::Display) {
         self.problems += 1;
         self.line(format_args!("PROBLEM: {line}"));

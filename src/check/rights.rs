@@ -44,6 +44,14 @@ impl Right {
     fn or_lose(self, loss: &'static str) -> Self {
         Self { loss: Some(loss), ..self }
     }
+
+    /// Whether both rights are about the same objects, whatever their verbs.
+    fn has_same_target(&self, other: &Self) -> bool {
+        self.group == other.group
+            && self.resource == other.resource
+            && self.namespace == other.namespace
+            && self.name == other.name
+    }
 }
 
 impl fmt::Display for Right {
@@ -64,11 +72,14 @@ pub(super) fn needed(settings: &Settings, namespace: &str) -> Vec<Right> {
     rights.sort_by_key(|right| right.loss.is_some());
     let mut distinct: Vec<Right> = Vec::new();
     for mut right in rights {
-        let place = |r: &Right| (r.group, r.resource, r.namespace.clone(), r.name.clone());
-        let target = place(&right);
-        let earlier = distinct.iter().filter(|earlier| place(earlier) == target);
-        right.verbs.retain(|verb| earlier.clone().all(|earlier| !earlier.verbs.contains(verb)));
-        distinct.extend(Some(right).filter(|right| !right.verbs.is_empty()));
+        for earlier in &distinct {
+            if earlier.has_same_target(&right) {
+                right.verbs.retain(|verb| !earlier.verbs.contains(verb));
+            }
+        }
+        if !right.verbs.is_empty() {
+            distinct.push(right);
+        }
     }
     distinct
 }

@@ -8,7 +8,7 @@ use chandler_controller::in_tree::InTreePlugin;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use super::live::Live;
+use super::live::ClusterReader;
 use super::manifest::{self, items, text};
 use super::report::Report;
 use super::workload::Workload;
@@ -30,13 +30,16 @@ pub(super) fn driver_of(
             .iter()
             .filter(|object| object["kind"] == "CSIDriver" || object["kind"].is_null());
         let mut names = drivers.map(manifest::name).filter(|name| clue(name));
-        names.next().filter(|_| names.next().is_none()).map(str::to_owned)
+        match (names.next(), names.next()) {
+            (Some(only), None) => Some(only.to_owned()),
+            _ => None,
+        }
     })
 }
 
 /// `overridden` says whether Chandler is told to run in spite of such PVs.
 pub(super) async fn in_tree(
-    live: &Live,
+    live: &ClusterReader,
     plugin: InTreePlugin,
     overridden: bool,
     report: &mut Report,
@@ -80,7 +83,7 @@ fn source_field(plugin: InTreePlugin) -> &'static str {
 
 /// Lists the open entries. With `wait`, those that outlast it are a problem.
 pub(super) async fn journal(
-    live: &Live,
+    live: &ClusterReader,
     namespace: &str,
     driver: Option<&str>,
     wait: Option<Duration>,
@@ -118,7 +121,7 @@ fn open_entries(journals: &[Value], driver: Option<&str>) -> Vec<String> {
             (manifest::name(journal), text(journal, "/metadata/creationTimestamp"));
         let describe =
             |entry| format!("{} in {object}, since {created}", text(entry, "/volumeName"));
-        // One that was given up is only a report, which no Chandler will settle.
+        // An entry that was given up only records a possible leak. Chandler will not retry it.
         let entries =
             items(journal, "/spec/entries").iter().filter(|entry| entry["givenUp"].is_null());
         open.extend(entries.map(describe));

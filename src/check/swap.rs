@@ -28,7 +28,7 @@ pub(super) struct Swap {
     pub container: Container,
     /// The containers that it replaces; none after a swap.
     pub replaced: Vec<String>,
-    /// What Chandler makes of its arguments.
+    /// The settings that its arguments parse to.
     pub settings: Settings,
     pub notes: Vec<String>,
 }
@@ -80,8 +80,8 @@ impl Swap {
     }
 }
 
-/// A probe on a port that the kubelet can reach, so that the sidecars' pods stay for as long as
-/// Chandler cannot serve.
+/// A readiness probe on a port that the kubelet can reach, so that a rollout keeps the old pods
+/// until Chandler is ready.
 fn readiness_probe(settings: &Settings) -> Option<Value> {
     let (port, scheme) = match &settings.api {
         Some(api) => (api.port, "HTTPS"),
@@ -101,7 +101,7 @@ fn settings(program: Program, container: &Container, namespace: &str) -> Result<
     let mut variables = container.literal_variables();
     let mut env = Environment { account_namespace: Some(namespace.into()), ..Default::default() };
     for variable in &container.env {
-        // Only the pod will know these, so any value of the right form stands in.
+        // These values are known only in the running pod, so use a placeholder of the right form.
         let stand_in = match text(variable, "/valueFrom/fieldRef/fieldPath") {
             "metadata.namespace" => namespace,
             "status.podIP" | "status.hostIP" => "192.0.2.1",
@@ -177,7 +177,7 @@ fn add_new(all: &mut Vec<Value>, more: &[Value], key: &str) {
 fn add_ports(all: &mut Vec<Value>, more: &[Value]) {
     for mut port in more.iter().cloned() {
         let taken = all.iter().any(|known| known["name"] == port["name"]);
-        if let Some(fields) = port.as_object_mut().filter(|_| taken) {
+        if taken && let Some(fields) = port.as_object_mut() {
             fields.remove("name");
         }
         add_new(all, &[port], "containerPort");

@@ -53,7 +53,7 @@ fn the_patch_probes_readiness_on_a_port_that_the_kubelet_can_reach() {
 }
 
 #[test]
-fn only_a_right_that_chandler_cannot_do_without_is_a_problem() {
+fn a_missing_right_is_a_problem_only_if_it_is_required() {
     let Outcome { text, passed } = check(SAMPLE, "").unwrap();
     assert!(!passed && text.ends_with("\n1 problem found.\n"), "{text}");
     assert!(text.contains("PROBLEM: it cannot update leases.coordination.k8s.io in storage"));

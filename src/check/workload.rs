@@ -1,4 +1,4 @@
-//! A driver's controller workload, and the containers in it that Chandler stands in for.
+//! A driver's controller workload, and the containers in it that Chandler replaces.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -127,7 +127,8 @@ fn is_named(object: &Value, kind: &str, wanted: &str) -> bool {
     manifest::name(object) == name && plural.starts_with(&prefix.to_ascii_lowercase())
 }
 
-/// Goes by the command, since one image may hold every program; else by the image or the name.
+/// Which program a container runs. Its command decides, since one image may hold every program;
+/// failing that, its image or its name does.
 fn identify(container: &Value) -> Option<Program> {
     let named = |path: &str| {
         let name = path.rsplit('/').next()?.split([':', '@']).next()?;
@@ -147,7 +148,7 @@ fn identify(container: &Value) -> Option<Program> {
 }
 
 impl Container {
-    /// The arguments, with each `$(NAME)` that `variables` has replaced as the kubelet would.
+    /// The arguments, with each `$(NAME)` in `variables` expanded as the kubelet would.
     pub fn arguments(&self, variables: &BTreeMap<String, String>) -> Vec<String> {
         let expand = |arg: &String| {
             let replace = |arg: String, (name, value): (&String, &String)| {

@@ -33,11 +33,11 @@ const PROBE_INTERVAL: Duration = Duration::from_secs(5);
 const PROBES: u32 = 2;
 
 /// A connection to the server or through its proxy, which may have TLS of its own.
-type Route = MaybeHttpsStream<TokioIo<TcpStream>>;
+type Socket = MaybeHttpsStream<TokioIo<TcpStream>>;
 
 /// Offers HTTP/2 and HTTP/1.1 over TLS, and speaks HTTP/1.1 to a plain `http://` server.
 #[derive(Clone)]
-pub(super) struct Connector(HttpsConnector<BoxCloneSyncService<Uri, Route, BoxError>>);
+pub(super) struct Connector(HttpsConnector<BoxCloneSyncService<Uri, Socket, BoxError>>);
 
 impl Connector {
     pub fn new(config: &Config) -> Result<Self> {
@@ -56,7 +56,7 @@ impl Connector {
                 BoxCloneSyncService::new(tunnel(proxy, to_proxy)?.map_err(BoxError::from))
             }
             None => {
-                BoxCloneSyncService::new(tcp().map_response(Route::Http).map_err(BoxError::from))
+                BoxCloneSyncService::new(tcp().map_response(Socket::Http).map_err(BoxError::from))
             }
         };
         tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
@@ -65,7 +65,7 @@ impl Connector {
 }
 
 impl Service<Uri> for Connector {
-    type Response = MaybeHttpsStream<Route>;
+    type Response = MaybeHttpsStream<Socket>;
     type Error = BoxError;
     type Future = BoxFuture<'static, Result<Self::Response, BoxError>>;
 

@@ -30,7 +30,7 @@ pub(super) fn load(paths: &[PathBuf], context: Option<&str>) -> Result<Config> {
     resolve(&merged, context).with_context(|| blame(paths))
 }
 
-/// Unsets the empty fields that kube would take for values, and that client-go passes over.
+/// Unsets empty fields. client-go ignores them, but kube would use them as values.
 fn tidy(mut file: Kubeconfig) -> Kubeconfig {
     for text in [&mut file.current_context, &mut file.kind, &mut file.api_version] {
         text.take_if(|text| text.is_empty());
@@ -53,7 +53,7 @@ fn tidy(mut file: Kubeconfig) -> Kubeconfig {
     file
 }
 
-/// kube has by now put the kubeconfig's folder in front of an empty path.
+/// Unsets a path that was empty in the file. kube has already prefixed it with the file's folder.
 fn tidy_path(path: &mut Option<String>) {
     path.take_if(|path| path.is_empty() || path.ends_with('/'));
 }

@@ -52,7 +52,7 @@ pub(crate) fn measured_client(config: &Config, metrics: RequestMetrics) -> Resul
     })
 }
 
-/// kube's own layers, on our transport: kube's speaks only HTTP/1.1, which has no pings.
+/// Builds kube's layers on our own transport, because kube's speaks only HTTP/1.1 and cannot ping.
 fn build(mut config: Config, metrics: RequestMetrics) -> Result<Client> {
     let token_file = TokenFile::take_from(&mut config.auth_info)?.map(Arc::new);
     let transport = Arc::new(Transport::new(Connector::new(&config)?, metrics));

@@ -68,7 +68,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_replaced_token_is_taken_up_and_an_emptied_file_is_not() {
+    fn a_new_token_is_reloaded_and_an_empty_file_is_ignored() {
         let file = tempfile::NamedTempFile::new().unwrap();
         fs::write(&file, "first\n").unwrap();
         let path = file.path().display().to_string();

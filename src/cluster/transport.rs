@@ -25,10 +25,10 @@ struct Pings {
 }
 
 const PINGS: Pings = Pings { idle: Duration::from_secs(5), timeout: Duration::from_secs(10) };
-/// By default a renewal has 5 s, in which it must get to try a new connection.
+/// By default a Lease renewal has 5 s. A dead connection must be found in time to try a new one.
 const LEASE_PINGS: Pings = Pings { idle: Duration::from_secs(1), timeout: Duration::from_secs(3) };
-/// Shorter than a request's timeout. Over HTTP/1.1, a request that timed out on a dead connection
-/// then finds no other from before the fault.
+/// How long an unused connection stays in the pool. This is shorter than a request's timeout, so
+/// that over HTTP/1.1 the retry of a request that timed out cannot pick another dead connection.
 const MAX_IDLE: Duration = Duration::from_secs(30);
 
 pub(super) struct Transport {
@@ -48,7 +48,7 @@ impl Transport {
         let (head, body) = request.into_parts();
         let spare = body.try_clone().map(|body| Request::from_parts(head.clone(), body));
         match (self.send_once(Request::from_parts(head, body)).await, spare) {
-            (Err(error), Some(spare)) if was_turned_away(&*error) => self.send_once(spare).await,
+            (Err(error), Some(spare)) if was_not_processed(&*error) => self.send_once(spare).await,
             (result, _) => result,
         }
     }
@@ -82,9 +82,9 @@ fn pool(connector: &Connector, pings: Pings) -> Client<Connector, Body> {
         .build(connector.clone())
 }
 
-/// Whether the server said that it has not read the request. That happens to those that cross its
-/// GOAWAY, which it sends to spread its load and when it shuts down.
-fn was_turned_away(error: &(dyn Error + 'static)) -> bool {
+/// Whether the server said that it has not read the request. That happens to requests that are in
+/// flight when it sends GOAWAY, as it does to spread its load and when it shuts down.
+fn was_not_processed(error: &(dyn Error + 'static)) -> bool {
     std::iter::successors(Some(error), |&error| error.source())
         .filter_map(|error| error.downcast_ref::<h2::Error>())
         .filter(|error| error.is_remote())

@@ -17,7 +17,7 @@ use super::settings::{
 };
 use super::{Error, Program, gates, value};
 
-/// The flags so far. Those that stand alone go straight into `config`.
+/// The flags read so far. Those that depend on no other flag go straight into `config`.
 #[derive(Default)]
 pub(crate) struct Draft {
     pub(super) config: Config,
@@ -142,7 +142,8 @@ impl Draft {
                 refuse("--node-deployment needs the provisioner among --controllers")
             }
             (_, Some(parts)) => Ok(parts),
-            // The other two know nothing of nodes: each instance would take every volume.
+            // The attacher and the resizer have no per-node mode: each instance would take every
+            // volume.
             (_, None) if self.per_node.enabled => Ok(vec![Part::Provisioner]),
             (_, None) => Ok(program.parts()),
         }
@@ -163,7 +164,7 @@ impl Draft {
             return Ok(());
         }
         check_timings(&draft.election)?;
-        // NAMESPACE is left out: the Go sidecar must find the same Lease.
+        // `NAMESPACE` is ignored here, because the Go sidecar must find the same Lease.
         let namespace = (draft.lease_namespace.as_deref().or(env.get("POD_NAMESPACE")))
             .or(env.account_namespace.as_deref())
             .unwrap_or("default");
@@ -240,7 +241,8 @@ impl Draft {
         }))
     }
 
-    /// Only the Go provisioner lets `KUBECONFIG` beat the flag, so only its name does here.
+    /// `KUBECONFIG` overrides `--kubeconfig` only under the name `csi-provisioner`, because only
+    /// that Go sidecar lets it.
     fn cluster(&self, program: Program, env: &Environment) -> ClusterSettings {
         let listed = env.kubeconfigs();
         let variable_wins = program == Program::Sidecar(Part::Provisioner) && !listed.is_empty();
@@ -265,7 +267,7 @@ impl Draft {
 
 fn check_timings(election: &ElectionConfig) -> Result<(), Error> {
     let ElectionConfig { lease_duration, renew_deadline, retry_period, .. } = *election;
-    // A Lease records whole seconds, and that is all that a standby waits.
+    // A Lease stores its duration in whole seconds, so a standby waits for the rounded-down time.
     let recorded = Duration::from_secs(lease_duration.as_secs());
     if recorded <= renew_deadline {
         return refuse(format!(

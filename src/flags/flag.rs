@@ -41,7 +41,7 @@ pub(crate) enum Kind {
 
 #[derive(Clone, Copy)]
 pub(crate) enum Effect {
-    /// Sets something that the process has once.
+    /// Sets something for the whole process.
     Process(SetProcess),
     /// Sets something for each part that it is given to.
     EachPart(SetPart),

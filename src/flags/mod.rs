@@ -118,7 +118,8 @@ pub fn parse(program: Program, args: &[String], env: &Environment) -> Result<Req
     parse_tuned(program, args, env).map(|(request, _)| request)
 }
 
-/// The same, and for a [`Request::Run`] also the flags that [`Settings`] has no field for.
+/// Like [`parse`], but for a [`Request::Run`] also returns the flags that [`Settings`] has no field
+/// for.
 pub fn parse_tuned(
     program: Program,
     args: &[String],
@@ -130,14 +131,14 @@ pub fn parse_tuned(
     }
     let mut draft = Draft::default();
     for stray in scanned.stray {
-        // The Go sidecars pass over these, so a chart that has one must keep working.
+        // The Go sidecars ignore stray arguments, so a chart that has one must keep working.
         if program == Program::Chandler {
             return Err(Error::Stray(stray));
         }
         draft.notes.push(Note::Warning(format!("argument {stray:?} is not a flag and is ignored")));
     }
     check_process_flags(&scanned.flags)?;
-    // A per-part form wins wherever it stands.
+    // A per-part flag, such as `--attacher-timeout`, overrides the general one in any order.
     scanned.flags.sort_by_key(|given| given.part.is_some());
     for given in &scanned.flags {
         apply(&mut draft, given).map_err(|expected| Error::Invalid {
@@ -170,7 +171,7 @@ fn apply(draft: &mut Draft, given: &Given) -> value::Parsed<()> {
     }
 }
 
-/// Refuses parts that disagree on something that the process has once, such as the socket.
+/// Refuses different values for a setting that all parts share, such as the socket.
 fn check_process_flags(flags: &[Given]) -> Result<(), Error> {
     let single = flags.iter().filter(|given| {
         matches!(given.flag.effect, Effect::Process(_))

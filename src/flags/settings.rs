@@ -1,4 +1,4 @@
-//! What a command line and its environment come to.
+//! The settings that result from a command line and its environment.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -11,7 +11,7 @@ use chandler_controller::config::Config;
 
 const NAMESPACE_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 
-/// Everything that a running process is told.
+/// The settings of a running process.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     /// The controller's settings, but for the namespace.
@@ -34,7 +34,7 @@ pub struct Settings {
     pub notes: Vec<Note>,
 }
 
-/// What the controller is told through its builder methods.
+/// The settings that reach the controller through its builder methods.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Tuning {
@@ -44,7 +44,7 @@ pub struct Tuning {
 }
 
 impl Tuning {
-    /// What the controller does when it is told nothing.
+    /// The values that the controller uses if those methods are not called.
     pub(crate) fn default_for(config: &Config) -> Self {
         let timeout = config.resizer.common.timeout;
         Self {

@@ -62,7 +62,7 @@ fn the_defaults_that_help_shows_are_the_real_ones() {
 }
 
 #[test]
-fn a_per_part_form_wins_wherever_it_stands() {
+fn a_per_part_flag_overrides_the_general_one_in_any_order() {
     assert_eq!(timeouts("chandler --timeout=1m"), [60, 60, 60]);
     assert_eq!(timeouts("chandler --attacher-timeout=2m --timeout=1m"), [60, 120, 60]);
     assert_eq!(timeouts("chandler --resizer-timeout=1s --resizer-timeout=2s"), [10, 15, 2]);
@@ -71,7 +71,7 @@ fn a_per_part_form_wins_wherever_it_stands() {
 }
 
 #[test]
-fn a_timeout_that_the_resizer_is_given_overrides_its_two_narrower_ones() {
+fn an_explicit_timeout_overrides_resize_timeout_and_modify_timeout() {
     let cases = [
         ("csi-resizer", [10, 10], 0),
         ("csi-resizer --timeout=1m", [60, 60], 0),
@@ -114,25 +114,25 @@ fn gates_merge_and_an_unknown_one_is_a_warning() {
 }
 
 #[test]
-fn a_flag_with_no_meaning_gets_one_note() {
+fn a_flag_with_no_effect_is_logged_once() {
     let settings = settings("chandler --resync=5m -resync 6m");
     assert!(matches!(&settings.notes[..], [Note::Info(note)] if note.starts_with("--resync ")));
 }
 
 #[test]
 fn the_lease_stays_where_the_go_sidecar_looks_for_it() {
-    let places = |line: &str| {
+    let parsed = |line: &str| {
         let settings = settings(&format!("{line} --leader-election"));
         (settings.namespace, settings.controller.resizer.common.election.unwrap().namespace)
     };
-    assert_eq!(places("chandler"), (None, "default".into()));
-    assert_eq!(places("NAMESPACE=a chandler"), (Some("a".into()), "default".into()));
-    assert_eq!(places("NAMESPACE=a POD_NAMESPACE=b chandler"), (Some("b".into()), "b".into()));
-    assert_eq!(places("chandler --leader-election-namespace=c"), (Some("c".into()), "c".into()));
+    assert_eq!(parsed("chandler"), (None, "default".into()));
+    assert_eq!(parsed("NAMESPACE=a chandler"), (Some("a".into()), "default".into()));
+    assert_eq!(parsed("NAMESPACE=a POD_NAMESPACE=b chandler"), (Some("b".into()), "b".into()));
+    assert_eq!(parsed("chandler --leader-election-namespace=c"), (Some("c".into()), "c".into()));
 }
 
 #[test]
-fn kubeconfig_the_variable_wins_only_for_the_provisioner_s_name() {
+fn the_kubeconfig_variable_overrides_the_flag_only_as_csi_provisioner() {
     let files = |program: &str| settings(&format!("KUBECONFIG=a:b {program}")).cluster.kubeconfigs;
     assert_eq!(files("chandler"), [Path::new("a"), Path::new("b")]);
     assert_eq!(files("chandler --kubeconfig=c"), [Path::new("c")]);
@@ -214,7 +214,7 @@ proptest! {
     }
 
     #[test]
-    fn any_value_is_taken_or_refused_by_the_flag_s_name(value in "[-+0-9a-z_.:=,/µ\\[\\]]{0,12}") {
+    fn any_value_is_accepted_or_gets_an_error_that_names_the_flag(value in "[-+0-9a-z_.:=,/µ\\[\\]]{0,12}") {
         for (_, flag) in scan::known(Program::Chandler) {
             if let Err(error) = request(&format!("chandler --{}={value}", flag.name)) {
                 prop_assert!(error.to_string().contains(flag.name), "{error}");

@@ -35,11 +35,11 @@ pub(super) fn integer<T: TryFrom<i128>>(text: &str) -> Parsed<T> {
         _ if unsigned.starts_with('0') => (8, unsigned.as_str()),
         _ => (10, unsigned.as_str()),
     };
-    let magnitude = u64::from_str_radix(&digits.replace('_', ""), radix)
-        .ok()
-        .filter(|_| !digits.contains('+'))
-        .map(i128::from)
-        .ok_or("expected a whole number")?;
+    let magnitude = match u64::from_str_radix(&digits.replace('_', ""), radix) {
+        // `from_str_radix` accepts a sign of its own, which would let `++1` and `0x+1` pass.
+        Ok(magnitude) if !digits.contains('+') => i128::from(magnitude),
+        _ => return Err("expected a whole number".to_owned()),
+    };
     let number = if text.starts_with('-') { -magnitude } else { magnitude };
     T::try_from(number).map_err(|_| "the number is out of range".to_owned())
 }
@@ -56,10 +56,11 @@ pub(super) fn number(text: &str) -> Parsed<f64> {
 
 /// A duration that may be zero.
 pub(crate) fn duration(text: &str) -> Parsed<Duration> {
-    let parsed = text.parse::<kube::core::Duration>().ok();
-    let parsed = parsed
-        .filter(|_| text.contains(|c: char| c.is_ascii_digit()))
-        .ok_or("expected a duration with a unit, such as 30s or 1m30s")?;
+    let has_digit = text.contains(|c: char| c.is_ascii_digit());
+    let parsed = match text.parse::<kube::core::Duration>() {
+        Ok(parsed) if has_digit => parsed,
+        _ => return Err("expected a duration with a unit, such as 30s or 1m30s".to_owned()),
+    };
     match Duration::from(parsed) {
         duration if duration > LONGEST => Err("the duration is too long".to_owned()),
         duration if parsed.is_negative() && !duration.is_zero() => {

@@ -9,7 +9,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use chandler_apiserver::{Builder, CertificateError, CertificateSource, Check, Config, Error, Limits, ManagedCertificate, Server, Store};
+use chandler_apiserver::{
+    Builder, CertificateError, CertificateSource, Check, Config, Error, Limits, ManagedCertificate,
+    Server, Store,
+};
 use chandler_crds::{RowSink, Served};
 use prometheus_client::registry::Registry;
 use tokio::sync::watch;
@@ -80,10 +83,17 @@ fn serve<T: Served>(builder: &mut Builder) -> Arc<dyn RowSink<T>> {
     store
 }
 
-fn add_checks(builder: Builder, checks: impl Fn() -> Vec<Check> + Clone + Send + Sync + 'static) -> Builder {
+fn add_checks(
+    builder: Builder,
+    checks: impl Fn() -> Vec<Check> + Clone + Send + Sync + 'static,
+) -> Builder {
     builder.readiness(checks.clone()).liveness(checks)
 }
 
-async fn run(server: Server, client: kube::Client, shutdown: CancellationToken) -> Result<(), Error> {
+async fn run(
+    server: Server,
+    client: kube::Client,
+    shutdown: CancellationToken,
+) -> Result<(), Error> {
     server.run(client, shutdown).await
 }

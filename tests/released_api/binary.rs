@@ -9,7 +9,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use chandler::check::{self, Options, Outcome};
-use chandler::flags::{self, ApiSettings, Certificate, ClusterSettings, Endpoint, Environment, Error, LogFormat, Note, Program, Request, Settings};
+use chandler::flags::{
+    self, ApiSettings, Certificate, ClusterSettings, Endpoint, Environment, Error, LogFormat, Note,
+    Program, Request, Settings,
+};
 use chandler::{cluster, diagnostics, listen, logging, process_metrics, run};
 use chandler_controller::Handle;
 use chandler_controller::config::{Config, Part};

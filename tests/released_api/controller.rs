@@ -12,11 +12,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use chandler_controller::config::{AttacherConfig, CapacityConfig, Config, ElectionConfig, Gates, NodeDeployment, OwnerChain, Part, PartConfig, ProvisionerConfig, PublishConfig, RateLimit, ResizerConfig, Retry, Scoring};
-use chandler_controller::driver::{Capabilities, ConnectError, Dialed, Driver, DriverError, DriverMetrics, Link, Transport};
+use chandler_controller::config::{
+    AttacherConfig, CapacityConfig, Config, ElectionConfig, Gates, NodeDeployment, OwnerChain,
+    Part, PartConfig, ProvisionerConfig, PublishConfig, RateLimit, ResizerConfig, Retry, Scoring,
+};
+use chandler_controller::driver::{
+    Capabilities, ConnectError, Dialed, Driver, DriverError, DriverMetrics, Link, Transport,
+};
 use chandler_controller::election::{Election, ElectionError, Term, sanitize_name};
 use chandler_controller::in_tree::InTreePlugin;
-use chandler_controller::{Controller, Error, ExtenderError, ExtenderRequest, FilterReply, Handle, HostScore, OwnerError, clock};
+use chandler_controller::{
+    Controller, Error, ExtenderError, ExtenderRequest, FilterReply, Handle, HostScore, OwnerError,
+    clock,
+};
 use chandler_crds::Sinks;
 use chandler_csi as csi;
 use futures::future::BoxFuture;
@@ -216,7 +224,10 @@ fn parse_extender_request(body: &[u8]) -> Result<ExtenderRequest<'_>, ExtenderEr
     ExtenderRequest::parse(body)
 }
 
-fn answer_scheduler<'a>(handle: &Handle, request: &'a ExtenderRequest) -> (FilterReply<'a>, Vec<HostScore<'a>>) {
+fn answer_scheduler<'a>(
+    handle: &Handle,
+    request: &'a ExtenderRequest,
+) -> (FilterReply<'a>, Vec<HostScore<'a>>) {
     (handle.filter(request), handle.prioritize(request))
 }
 
@@ -232,16 +243,28 @@ const _: fn(Dialed) -> (Arc<dyn Link>, BoxFuture<'static, ()>) = |dialed| dialed
 struct OwnLink;
 
 impl Link for OwnLink {
-    fn call(&self, _: &'static str, _: Bytes, _: Duration) -> BoxFuture<'static, Result<Bytes, Status>> {
+    fn call(
+        &self,
+        _: &'static str,
+        _: Bytes,
+        _: Duration,
+    ) -> BoxFuture<'static, Result<Bytes, Status>> {
         unreachable!()
     }
 }
 
-fn transports(path: impl Into<PathBuf>, dial: impl Fn() -> BoxFuture<'static, io::Result<Dialed>> + Send + Sync + 'static) -> [Transport; 2] {
+fn transports(
+    path: impl Into<PathBuf>,
+    dial: impl Fn() -> BoxFuture<'static, io::Result<Dialed>> + Send + Sync + 'static,
+) -> [Transport; 2] {
     [Transport::unix(path), Transport::new(String::new(), dial)]
 }
 
-async fn connect(transport: Transport, timeout: Duration, metrics: DriverMetrics) -> Result<Driver, ConnectError> {
+async fn connect(
+    transport: Transport,
+    timeout: Duration,
+    metrics: DriverMetrics,
+) -> Result<Driver, ConnectError> {
     Driver::connect(transport, timeout, metrics).await
 }
 
@@ -249,14 +272,22 @@ async fn call_driver(driver: &Driver, timeout: Duration) {
     type Reply<T> = Result<T, DriverError>;
     let _: Result<Infallible, ConnectError> = driver.monitor().await;
     let _: Reply<csi::NodeGetInfoResponse> = driver.node_info(timeout).await;
-    let _: Reply<csi::CreateVolumeResponse> = driver.create_volume(csi::CreateVolumeRequest::default(), timeout).await;
-    let _: Reply<csi::DeleteVolumeResponse> = driver.delete_volume(csi::DeleteVolumeRequest::default(), timeout).await;
-    let _: Reply<csi::ControllerPublishVolumeResponse> = driver.publish(csi::ControllerPublishVolumeRequest::default(), timeout).await;
-    let _: Reply<csi::ControllerUnpublishVolumeResponse> = driver.unpublish(csi::ControllerUnpublishVolumeRequest::default(), timeout).await;
-    let _: Reply<csi::ControllerExpandVolumeResponse> = driver.expand(csi::ControllerExpandVolumeRequest::default(), timeout).await;
-    let _: Reply<csi::ControllerModifyVolumeResponse> = driver.modify(csi::ControllerModifyVolumeRequest::default(), timeout).await;
-    let _: Reply<csi::ListVolumesResponse> = driver.list_volumes(csi::ListVolumesRequest::default(), timeout).await;
-    let _: Reply<csi::GetCapacityResponse> = driver.get_capacity(csi::GetCapacityRequest::default(), timeout).await;
+    let _: Reply<csi::CreateVolumeResponse> =
+        driver.create_volume(csi::CreateVolumeRequest::default(), timeout).await;
+    let _: Reply<csi::DeleteVolumeResponse> =
+        driver.delete_volume(csi::DeleteVolumeRequest::default(), timeout).await;
+    let _: Reply<csi::ControllerPublishVolumeResponse> =
+        driver.publish(csi::ControllerPublishVolumeRequest::default(), timeout).await;
+    let _: Reply<csi::ControllerUnpublishVolumeResponse> =
+        driver.unpublish(csi::ControllerUnpublishVolumeRequest::default(), timeout).await;
+    let _: Reply<csi::ControllerExpandVolumeResponse> =
+        driver.expand(csi::ControllerExpandVolumeRequest::default(), timeout).await;
+    let _: Reply<csi::ControllerModifyVolumeResponse> =
+        driver.modify(csi::ControllerModifyVolumeRequest::default(), timeout).await;
+    let _: Reply<csi::ListVolumesResponse> =
+        driver.list_volumes(csi::ListVolumesRequest::default(), timeout).await;
+    let _: Reply<csi::GetCapacityResponse> =
+        driver.get_capacity(csi::GetCapacityRequest::default(), timeout).await;
 }
 
 const _: fn(&str) -> String = sanitize_name;
@@ -276,6 +307,14 @@ fn term_fields(term: Term) {
     let _: Option<Timestamp> = term.foreign_holder_until;
 }
 
-async fn run_election(election: &Election, client: kube::Client, config: &Config, driver_name: &str, parts: &[Part], eligible: watch::Receiver<bool>, release: CancellationToken) -> Result<(), ElectionError> {
+async fn run_election(
+    election: &Election,
+    client: kube::Client,
+    config: &Config,
+    driver_name: &str,
+    parts: &[Part],
+    eligible: watch::Receiver<bool>,
+    release: CancellationToken,
+) -> Result<(), ElectionError> {
     election.run(client, config, driver_name, parts, eligible, release).await
 }

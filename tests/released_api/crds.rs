@@ -9,7 +9,13 @@ use std::sync::Arc;
 
 use chandler_crds::journal::{self, ProvisionJournalSpec};
 use chandler_crds::quantity::{self, QuantityError};
-use chandler_crds::{CSIStorageCapacity, CapacityState, CapacityStatus, Cell, ClaimReference, Column, ColumnType, DataSource, LastError, Live, OperationStatus, OperationType, Phase, Provision, ProvisionJournal, ProvisionSpec, ProvisionStatus, Reason, RowSink, Scope, SegmentSpec, SegmentStatus, Served, Sinks, TopologySegment, VolumeOperation, VolumeOperationSpec, WorkQueue, WorkQueueSpec, WorkQueueStatus, format_age, format_size, text};
+use chandler_crds::{
+    CSIStorageCapacity, CapacityState, CapacityStatus, Cell, ClaimReference, Column, ColumnType,
+    DataSource, LastError, Live, OperationStatus, OperationType, Phase, Provision,
+    ProvisionJournal, ProvisionSpec, ProvisionStatus, Reason, RowSink, Scope, SegmentSpec,
+    SegmentStatus, Served, Sinks, TopologySegment, VolumeOperation, VolumeOperationSpec, WorkQueue,
+    WorkQueueSpec, WorkQueueStatus, format_age, format_size, text,
+};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta, Time};
@@ -177,7 +183,46 @@ implements! { Live<u64>: Clone + Debug + Default + PartialEq + Send + Sync }
 implements! { Cell: for<'a> From<&'a str> }
 
 /// `Reason` is the one enum that may gain variants.
-const _: &[Reason] = &[Reason::NoPod, Reason::AwaitingScheduler, Reason::NoCapacity, Reason::CapacityUnknown, Reason::NoSegment, Reason::AwaitingNode, Reason::NotHandedOver, Reason::ClassMissing, Reason::SecretMissing, Reason::SourceMissing, Reason::SourceNotReady, Reason::SourceNotGranted, Reason::SourceInvalid, Reason::AwaitingPopulator, Reason::AttributesMissing, Reason::NodeLacksDriver, Reason::InvalidClaim, Reason::InvalidClass, Reason::InvalidVolume, Reason::Unsupported, Reason::InTreeVolume, Reason::VolumeMissing, Reason::StillAttached, Reason::VolumeInUse, Reason::Infeasible, Reason::AwaitingWorker, Reason::CallingDriver, Reason::UpdatingCluster, Reason::DriverError, Reason::DriverUnavailable, Reason::BadDriverReply, Reason::ClusterError, Reason::InternalError, Reason::AwaitingTakeover, Reason::AwaitingJournal, Reason::AwaitingBinder, Reason::RetainedVolume, Reason::UnreadableJournal];
+const _: &[Reason] = &[
+    Reason::NoPod,
+    Reason::AwaitingScheduler,
+    Reason::NoCapacity,
+    Reason::CapacityUnknown,
+    Reason::NoSegment,
+    Reason::AwaitingNode,
+    Reason::NotHandedOver,
+    Reason::ClassMissing,
+    Reason::SecretMissing,
+    Reason::SourceMissing,
+    Reason::SourceNotReady,
+    Reason::SourceNotGranted,
+    Reason::SourceInvalid,
+    Reason::AwaitingPopulator,
+    Reason::AttributesMissing,
+    Reason::NodeLacksDriver,
+    Reason::InvalidClaim,
+    Reason::InvalidClass,
+    Reason::InvalidVolume,
+    Reason::Unsupported,
+    Reason::InTreeVolume,
+    Reason::VolumeMissing,
+    Reason::StillAttached,
+    Reason::VolumeInUse,
+    Reason::Infeasible,
+    Reason::AwaitingWorker,
+    Reason::CallingDriver,
+    Reason::UpdatingCluster,
+    Reason::DriverError,
+    Reason::DriverUnavailable,
+    Reason::BadDriverReply,
+    Reason::ClusterError,
+    Reason::InternalError,
+    Reason::AwaitingTakeover,
+    Reason::AwaitingJournal,
+    Reason::AwaitingBinder,
+    Reason::RetainedVolume,
+    Reason::UnreadableJournal,
+];
 const _: &[Reason] = Reason::ALL;
 const _: [fn(Reason) -> &'static str; 3] = [Reason::as_str, Reason::meaning, Reason::advice];
 
@@ -206,16 +251,25 @@ impl Served for OwnKind {
     const PLURAL: &'static str = "";
     const SHORT_NAMES: &'static [&'static str] = &[];
     const SCOPE: Scope = Scope::Cluster;
-    const COLUMNS: &'static [Column] = &[Column::NAME, Column::AGE, Column::text("", ""), Column::integer("", "").wide()];
+    const COLUMNS: &'static [Column] =
+        &[Column::NAME, Column::AGE, Column::text("", ""), Column::integer("", "").wide()];
     const FIELDS: &'static [&'static str] = &[];
 
-    fn metadata(&self) -> &ObjectMeta { unreachable!() }
+    fn metadata(&self) -> &ObjectMeta {
+        unreachable!()
+    }
 
-    fn metadata_mut(&mut self) -> &mut ObjectMeta { unreachable!() }
+    fn metadata_mut(&mut self) -> &mut ObjectMeta {
+        unreachable!()
+    }
 
-    fn field(&self, _: &str) -> Option<Cow<'_, str>> { unreachable!() }
+    fn field(&self, _: &str) -> Option<Cow<'_, str>> {
+        unreachable!()
+    }
 
-    fn cells(&self, _: Timestamp) -> Vec<Cell> { unreachable!() }
+    fn cells(&self, _: Timestamp) -> Vec<Cell> {
+        unreachable!()
+    }
 }
 
 impl<T> RowSink<T> for OwnKind {

@@ -11,7 +11,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{
 
 use super::review::Reviewer;
 use super::{MASTERS, User};
-use crate::request::selector::label::Test;
+use crate::request::selector::label::Operator;
 use crate::request::selector::{Selection, field, label};
 use crate::request::{ResourcePath, Verb};
 use crate::status::ApiError;
@@ -22,7 +22,7 @@ pub(crate) enum Access<'a> {
         verb: Verb,
         group: &'a str,
         path: &'a ResourcePath,
-        /// That of a list or a watch, if it parses.
+        /// The selectors of a list or a watch, if they parse.
         selection: Option<&'a Selection>,
     },
     Path {
@@ -33,13 +33,13 @@ pub(crate) enum Access<'a> {
 
 pub(crate) struct Authorizer {
     users: Reviewer<SubjectAccessReview, bool>,
-    /// Apart, so that callers who have proved nothing cannot crowd out those who have.
-    strangers: Reviewer<SubjectAccessReview, bool>,
+    /// A separate reviewer, so that anonymous callers cannot crowd out authenticated ones.
+    anonymous: Reviewer<SubjectAccessReview, bool>,
 }
 
 impl Authorizer {
     pub fn new(client: kube::Client) -> Self {
-        Self { users: Reviewer::new(client.clone()), strangers: Reviewer::new(client) }
+        Self { users: Reviewer::new(client.clone()), anonymous: Reviewer::new(client) }
     }
 
     pub async fn authorize(&self, user: &User, access: Access<'_>) -> Result<(), ApiError> {
@@ -48,8 +48,8 @@ impl Authorizer {
         }
         let review = SubjectAccessReview { spec: access.spec(user), ..Default::default() };
         let allowed = |review: SubjectAccessReview| review.status.is_some_and(|s| s.allowed);
-        let reviewer = if user.is_authenticated() { &self.users } else { &self.strangers };
-        if reviewer.ask(&user.holder(), &review, allowed).await? {
+        let reviewer = if user.is_authenticated() { &self.users } else { &self.anonymous };
+        if reviewer.ask(&user.flow(), &review, allowed).await? {
             Ok(())
         } else {
             Err(access.refusal(user))
@@ -58,7 +58,7 @@ impl Authorizer {
 
     pub fn age_out(&self) {
         self.users.age_out();
-        self.strangers.age_out();
+        self.anonymous.age_out();
     }
 }
 
@@ -136,13 +136,14 @@ fn field_attributes(terms: &[field::Requirement]) -> Option<FieldSelectorAttribu
 
 fn label_attributes(terms: &[label::Requirement]) -> Option<LabelSelectorAttributes> {
     let requirement = |term: &label::Requirement| {
-        let (operator, values) = match &term.test {
-            Test::In(values) => ("In", Some(values.clone())),
-            Test::NotIn(values) => ("NotIn", Some(values.clone())),
-            Test::Exists => ("Exists", None),
-            Test::DoesNotExist => ("DoesNotExist", None),
-            // A review cannot express these; leaving a term out only asks for more.
-            Test::GreaterThan(_) | Test::LessThan(_) => return None,
+        let (operator, values) = match &term.operator {
+            Operator::In(values) => ("In", Some(values.clone())),
+            Operator::NotIn(values) => ("NotIn", Some(values.clone())),
+            Operator::Exists => ("Exists", None),
+            Operator::DoesNotExist => ("DoesNotExist", None),
+            // A review cannot express these. Without the term it asks for wider access, which is
+            // safe.
+            Operator::GreaterThan(_) | Operator::LessThan(_) => return None,
         };
         Some(LabelSelectorRequirement { key: term.key.clone(), operator: operator.into(), values })
     };
@@ -159,7 +160,7 @@ mod tests {
     use crate::request::Query;
 
     #[test]
-    fn a_review_carries_the_selectors_and_the_one_name_that_they_allow() {
+    fn a_review_includes_the_selectors_and_the_name_that_they_select() {
         let path = ResourcePath::parse("g/v", "/apis/g/v/namespaces/team/rows").unwrap();
         let query = Query::parse("fieldSelector=metadata.name%3Ddata&labelSelector=!a,b>1");
         let selection = Selection::parse(&path, &query, 100).unwrap();

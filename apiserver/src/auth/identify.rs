@@ -17,17 +17,17 @@ use tokio::time::{Instant, sleep};
 use super::User;
 use super::review::Reviewer;
 use super::trust::{Proof, Trust};
-use crate::places::Holder;
+use crate::error_reporter::{ErrorReporter, describe};
+use crate::limiter::Flow;
 use crate::status::ApiError;
-use crate::trouble::{Trouble, describe};
 
 const CONFIG_MAP: &str = "extension-apiserver-authentication";
 const CONFIG_MAP_PATH: &str = "configmaps kube-system/extension-apiserver-authentication";
-/// How long a connection's certificate is believed before its dates are checked again.
-const PROOF_LIFE: Duration = Duration::from_secs(10);
+/// How long a connection's verified certificate is trusted before it is checked for expiry again.
+const PROOF_TTL: Duration = Duration::from_secs(10);
 const WATCH_RETRY: Duration = Duration::from_secs(2);
 
-/// The certificates that a connection's client presented, and what they last proved.
+/// The certificates that a connection's client presented, and the result of their last check.
 pub(crate) struct ClientChain {
     certificates: Vec<CertificateDer<'static>>,
     examined: Mutex<Option<(Arc<Trust>, Instant, Proof)>>,
@@ -38,10 +38,11 @@ impl ClientChain {
         Self { certificates, examined: Mutex::default() }
     }
 
-    /// A change of the CAs reaches open connections with their next request.
+    /// Verifies the chain again when the CAs have changed, so that this reaches open connections
+    /// too.
     fn proof(&self, trust: &Arc<Trust>) -> Proof {
         let mut examined = self.examined.lock();
-        examined.take_if(|(by, at, _)| !Arc::ptr_eq(by, trust) || at.elapsed() >= PROOF_LIFE);
+        examined.take_if(|(by, at, _)| !Arc::ptr_eq(by, trust) || at.elapsed() >= PROOF_TTL);
         let (.., proof) = examined.get_or_insert_with(|| {
             (trust.clone(), Instant::now(), trust.examine(&self.certificates, UnixTime::now()))
         });
@@ -72,18 +73,18 @@ pub(crate) struct Authenticator {
     client: kube::Client,
     trust: RwLock<Option<Arc<Trust>>>,
     tokens: Reviewer<TokenReview, Option<User>>,
-    trouble: Trouble,
+    errors: ErrorReporter,
 }
 
 impl Authenticator {
     pub fn new(client: kube::Client) -> Self {
         let tokens = Reviewer::new(client.clone());
-        Self { client, trust: RwLock::default(), tokens, trouble: Trouble::default() }
+        Self { client, trust: RwLock::default(), tokens, errors: ErrorReporter::default() }
     }
 
     pub async fn identify(
         &self,
-        peer: &Holder,
+        peer: &Flow,
         chain: &ClientChain,
         headers: &HeaderMap,
     ) -> Result<Caller, ApiError> {
@@ -95,7 +96,9 @@ impl Authenticator {
             return Err(ApiError::forbidden("impersonation works only through kube-apiserver"));
         }
         let proof = chain.proof(&trust);
-        if let Some(user) = proof.is_proxy.then(|| trust.proxied_user(headers)).flatten() {
+        if proof.is_proxy
+            && let Some(user) = trust.proxied_user(headers)
+        {
             return Ok(Caller::Proxied(user.authenticated()));
         }
         let user = match (proof.user, bearer_token(headers)) {
@@ -106,19 +109,20 @@ impl Authenticator {
         user.map(|user| Caller::Direct(user.authenticated())).ok_or_else(ApiError::unauthorized)
     }
 
-    async fn review_token(&self, peer: &Holder, token: &str) -> Result<Option<User>, ApiError> {
+    async fn review_token(&self, peer: &Flow, token: &str) -> Result<Option<User>, ApiError> {
         let spec = TokenReviewSpec { token: Some(token.to_owned()), audiences: None };
         self.tokens.ask(peer, &TokenReview { spec, ..Default::default() }, reviewed_user).await
     }
 
-    /// Follows the ConfigMap for ever. While it is gone or broken, the last good one holds.
+    /// Watches the ConfigMap for ever. While it is missing or invalid, the last valid one stays in
+    /// use.
     pub async fn follow_cluster(&self) {
         let api = Api::<ConfigMap>::namespaced(self.client.clone(), "kube-system");
         let mut versions = pin!(watch_object(api, CONFIG_MAP));
         while let Some(version) = versions.next().await {
             match version {
                 Ok(Some(config_map)) => self.load(config_map),
-                Ok(None) => self.trouble.report(&format!("waiting for {CONFIG_MAP_PATH}")),
+                Ok(None) => self.errors.report(&format!("waiting for {CONFIG_MAP_PATH}")),
                 Err(error) => {
                     match error {
                         watcher::Error::InitialListFailed(error) => self.report("list", &error),
@@ -138,7 +142,7 @@ impl Authenticator {
         match *self.trust.read() {
             Some(_) => Ok(()),
             None => {
-                Err(self.trouble.current().unwrap_or_else(|| format!("reading {CONFIG_MAP_PATH}")))
+                Err(self.errors.current().unwrap_or_else(|| format!("reading {CONFIG_MAP_PATH}")))
             }
         }
     }
@@ -151,20 +155,20 @@ impl Authenticator {
         match Trust::parse(&config_map.data.unwrap_or_default()) {
             Ok(trust) => {
                 if trust.knows_a_proxy() {
-                    self.trouble.clear();
+                    self.errors.clear();
                 } else {
-                    self.trouble.report(
+                    self.errors.report(
                         "kube-apiserver has no --requestheader-client-ca-file, so it cannot proxy to us",
                     );
                 }
                 *self.trust.write() = Some(Arc::new(trust));
             }
-            Err(fault) => self.trouble.report(&format!("ignoring {CONFIG_MAP_PATH}: {fault}")),
+            Err(fault) => self.errors.report(&format!("ignoring {CONFIG_MAP_PATH}: {fault}")),
         }
     }
 
     fn report(&self, verb: &str, error: &kube::Error) {
-        self.trouble.report(&describe(verb, CONFIG_MAP_PATH, error));
+        self.errors.report(&describe(verb, CONFIG_MAP_PATH, error));
     }
 }
 

@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 pub(crate) use access::{Access, Authorizer};
 pub(crate) use identify::{Authenticator, Caller, ClientChain};
 
-use crate::places::Holder;
+use crate::limiter::Flow;
 use crate::tls::sha256_hex;
 
 const ANONYMOUS: &str = "system:anonymous";
@@ -37,7 +37,7 @@ impl User {
         Self { name: ANONYMOUS.into(), groups: vec![UNAUTHENTICATED.into()], ..Self::default() }
     }
 
-    /// Adds the group that every proven user has. The aggregator's own calls rely on it.
+    /// Adds `system:authenticated`. The aggregator's own calls rely on that group.
     fn authenticated(mut self) -> Self {
         if self.name != ANONYMOUS && !self.is_in(AUTHENTICATED) && !self.is_in(UNAUTHENTICATED) {
             self.groups.push(AUTHENTICATED.into());
@@ -49,17 +49,17 @@ impl User {
         self.is_in(AUTHENTICATED)
     }
 
-    /// Whose share this user's requests count against. The service accounts of a namespace have
-    /// one between them, because whoever has one can usually make more.
-    pub fn holder(&self) -> Holder {
+    /// The flow that this user's requests count against. The service accounts of a namespace share
+    /// one, because whoever has one account can usually create more.
+    pub fn flow(&self) -> Flow {
         if self.is_in(MASTERS) {
-            return Holder::Exempt;
+            return Flow::Exempt;
         }
         let tenant = match self.name.rsplit_once(':') {
             Some((namespace, _)) if self.name.starts_with(SERVICE_ACCOUNTS) => namespace,
             _ => &self.name,
         };
-        Holder::Tenant(sha256_hex(tenant.as_bytes()))
+        Flow::Tenant(sha256_hex(tenant.as_bytes()))
     }
 
     fn is_in(&self, group: &str) -> bool {

@@ -1,4 +1,4 @@
-//! Asks kube-apiserver about tokens and rights, and remembers the answers for a moment.
+//! Sends TokenReviews and SubjectAccessReviews to kube-apiserver, and caches the answers briefly.
 
 use std::collections::HashMap;
 use std::fmt::Debug;
@@ -13,13 +13,13 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::places::{Holder, Places};
+use crate::error_reporter::{ErrorReporter, describe};
+use crate::limiter::{FairLimiter, Flow};
 use crate::status::ApiError;
 use crate::tls::sha256_hex;
-use crate::trouble::{Trouble, describe};
 
 /// How long a revoked right or token can go on working; the same as in kube-apiserver.
-const ANSWER_LIFE: Duration = Duration::from_secs(10);
+const ANSWER_TTL: Duration = Duration::from_secs(10);
 const MAX_ANSWERS: usize = 8192;
 const REVIEW_TIME: Duration = Duration::from_secs(10);
 const RETRY_DELAYS: [Duration; 3] =
@@ -29,16 +29,16 @@ const MAX_IN_FLIGHT: usize = 16;
 /// Anyone can send a token, so the reviews that wait for their turn are bounded too.
 const MAX_PENDING: usize = 512;
 
-type Slot<V> = (Instant, Arc<OnceCell<V>>);
+type CachedAnswer<V> = (Instant, Arc<OnceCell<V>>);
 
 /// Sends reviews of kind `K`, and caches the verdict `V` that is drawn from each.
 pub(super) struct Reviewer<K, V> {
     api: Api<K>,
-    /// By the hash of the question, so that no token is kept.
-    answers: Mutex<HashMap<String, Slot<V>>>,
-    pending: Places,
+    /// Keyed by a hash of the review, so that no token is kept in memory.
+    answers: Mutex<HashMap<String, CachedAnswer<V>>>,
+    pending: FairLimiter,
     in_flight: Semaphore,
-    trouble: Trouble,
+    errors: ErrorReporter,
 }
 
 impl<K, V> Reviewer<K, V>
@@ -50,45 +50,40 @@ where
         Self {
             api: Api::all(client),
             answers: Mutex::default(),
-            pending: Places::unmetered("requests wait to be checked", MAX_PENDING),
+            pending: FairLimiter::unmetered("requests wait to be checked", MAX_PENDING),
             in_flight: Semaphore::new(MAX_IN_FLIGHT),
-            trouble: Trouble::default(),
+            errors: ErrorReporter::default(),
         }
     }
 
-    /// Equal questions that come together share one review. A failure is not remembered.
-    pub async fn ask(
-        &self,
-        asker: &Holder,
-        question: &K,
-        verdict: fn(K) -> V,
-    ) -> Result<V, ApiError> {
+    /// Identical concurrent calls share one review. A failure is not cached.
+    pub async fn ask(&self, flow: &Flow, question: &K, verdict: fn(K) -> V) -> Result<V, ApiError> {
         let key = serde_json::to_vec(question).map_err(|e| ApiError::internal(&e.to_string()))?;
         let slot = self.slot(sha256_hex(&key));
         if let Some(answer) = slot.get() {
             return Ok(answer.clone());
         }
-        let _pending = self.pending.take(asker)?;
+        let _pending = self.pending.take(flow)?;
         let answer = slot.get_or_try_init(async || self.send(question).await.map(verdict));
         let fault = match timeout(REVIEW_TIME, answer).await {
             Ok(Ok(answer)) => return Ok(answer.clone()),
             Ok(Err(error)) => describe("create", &Self::resource(), &error),
             Err(_) => format!("kube-apiserver does not answer {}", Self::resource()),
         };
-        self.trouble.report(&fault);
+        self.errors.report(&fault);
         Err(ApiError::internal(&fault))
     }
 
     pub fn age_out(&self) {
         let mut answers = self.answers.lock();
-        answers.retain(|_, (asked, _)| asked.elapsed() < ANSWER_LIFE);
+        answers.retain(|_, (asked, _)| asked.elapsed() < ANSWER_TTL);
         answers.shrink_to_fit();
     }
 
     fn slot(&self, key: String) -> Arc<OnceCell<V>> {
         let mut answers = self.answers.lock();
         if let Some((asked, slot)) = answers.get(&key)
-            && asked.elapsed() < ANSWER_LIFE
+            && asked.elapsed() < ANSWER_TTL
         {
             return slot.clone();
         }
@@ -105,7 +100,7 @@ where
         loop {
             let outcome = self.api.create(&PostParams::default(), question).await;
             match (&outcome, delays.next()) {
-                (Ok(_), _) => self.trouble.clear(),
+                (Ok(_), _) => self.errors.clear(),
                 (Err(kube::Error::Api(status)), _) if status.code < 429 => {}
                 (Err(_), None) => {}
                 (Err(_), Some(delay)) => {

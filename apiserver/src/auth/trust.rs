@@ -183,7 +183,7 @@ mod tests {
     }
 
     #[test]
-    fn headers_give_whole_groups_decoded_extras_and_no_unlisted_uid() {
+    fn proxy_headers_keep_groups_unsplit_decode_extras_and_ignore_an_unlisted_uid() {
         let lines = [
             ("x-remote-user", "zoë"),
             ("x-remote-uid", "1"),

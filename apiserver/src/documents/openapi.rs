@@ -109,9 +109,13 @@ impl Operation<'_> {
         format!("{verb}{}{before}{}{after}", String::from_iter(words), self.kind.name)
     }
 
-    fn parameter(&self, place: &str, (name, value_type, description): (&str, &str, &str)) -> Value {
+    fn parameter(
+        &self,
+        location: &str,
+        (name, value_type, description): (&str, &str, &str),
+    ) -> Value {
         let mut parameter = json!({
-            "name": name, "in": place, "description": description, "required": place == "path",
+            "name": name, "in": location, "description": description, "required": location == "path",
         });
         match self.dialect {
             Dialect::V2 => parameter["type"] = value_type.into(),
@@ -177,7 +181,7 @@ mod tests {
     }
 
     #[test]
-    fn an_enum_stands_in_place_with_the_meaning_of_each_value() {
+    fn an_enum_is_inlined_and_describes_each_value() {
         let document = of_all_kinds(Dialect::V3);
         let status = &document["components"]["schemas"]["example.live.v1alpha1.CapacityStatus"];
         let state = &status["properties"]["state"];

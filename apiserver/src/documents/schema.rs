@@ -26,7 +26,7 @@ pub(super) struct Schemas {
     dialect: Dialect,
     /// The group reversed, and the version: `dev.chandler.live.v1alpha1`.
     prefix: String,
-    /// As schemars made them, by its names.
+    /// The schemas as schemars generated them, under the names that it chose.
     raw: Map<String, Value>,
 }
 
@@ -55,7 +55,8 @@ impl Schemas {
         for (name, mut part) in generator.take_definitions(false) {
             // `kubectl explain` prints a field's description and then its type's, which for our
             // own types say the same.
-            if let Some(part) = part.as_object_mut().filter(|_| !name.contains('.')) {
+            let is_own_type = !name.contains('.');
+            if is_own_type && let Some(part) = part.as_object_mut() {
                 part.remove("description");
             }
             raw.insert(name, part);
@@ -64,7 +65,7 @@ impl Schemas {
         Self { dialect, prefix, raw }
     }
 
-    /// Every named schema. Enums are left out: they stand where they are used.
+    /// Every named schema. Enums are left out, because they are inlined where they are used.
     pub fn definitions(&self) -> Map<String, Value> {
         let named = self.raw.iter().filter(|(_, schema)| !is_enum(schema));
         named.map(|(name, schema)| (self.public_name(name), self.convert(schema))).collect()
@@ -149,7 +150,7 @@ fn is_enum(schema: &Value) -> bool {
     schema["oneOf"].is_array() || schema["enum"].is_array()
 }
 
-/// A string with its values, and their meanings in the description as built-in types have them.
+/// An enum as a string schema. As in built-in types, the description explains each value.
 fn enumeration(schema: &Value, description: Option<String>) -> Value {
     let mut values = schema["enum"].as_array().cloned().unwrap_or_default();
     let mut description = description.unwrap_or_default() + "\n\nPossible enum values:";

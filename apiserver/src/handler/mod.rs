@@ -16,16 +16,16 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use self::mounted::Mount;
 use crate::auth::{Access, Authenticator, Authorizer, Caller};
 use crate::body::Delivery;
-use crate::connection::Link;
+use crate::connection::ConnectionInfo;
 use crate::documents::Documents;
 use crate::forward::{self, Forwarder};
 use crate::health::{self, Check, Checks, Probe};
+use crate::limiter::{FairLimiter, Flow, Permit};
 use crate::limits::Limits;
-use crate::metrics::{Metrics, Subject};
-use crate::places::{Holder, Place, Places};
+use crate::metrics::{Metrics, RequestLabels};
 use crate::request::{Query, ResourcePath, Verb};
 use crate::status::ApiError;
-use crate::store::Shelf;
+use crate::store::UntypedStore;
 use crate::tls::Keyring;
 use crate::upload::Uploads;
 
@@ -35,15 +35,15 @@ pub(crate) struct Handler {
     pub api_version: String,
     pub limits: Limits,
     pub metrics: Metrics,
-    pub shelves: Vec<Arc<Shelf>>,
+    pub stores: Vec<Arc<UntypedStore>>,
     pub mounts: Vec<Mount>,
     pub documents: Documents,
     pub authenticator: Authenticator,
     pub authorizer: Authorizer,
     pub forwarder: Forwarder,
     pub keyring: Arc<Keyring>,
-    pub requests: Places,
-    pub watchers: Places,
+    pub requests: FairLimiter,
+    pub watchers: FairLimiter,
     pub uploads: Uploads,
     pub liveness: Checks,
     pub readiness: Checks,
@@ -65,18 +65,23 @@ enum Route<'a> {
 struct Call<'a> {
     request: &'a Parts,
     caller: Caller,
-    holder: Holder,
-    link: Arc<Link>,
+    flow: Flow,
+    connection: Arc<ConnectionInfo>,
 }
 
 impl Handler {
-    pub async fn handle(&self, request: Request<Incoming>, link: Arc<Link>) -> Response {
+    pub async fn handle(
+        &self,
+        request: Request<Incoming>,
+        connection: Arc<ConnectionInfo>,
+    ) -> Response {
         let started = Instant::now();
         let (request, body) = request.into_parts();
         let route = self.route(&request);
-        let subject = self.subject(&route, &request.method);
+        let labels = self.labels(&route, &request.method);
         let is_watch = matches!(route, Route::Resource(_, Verb::Watch, _));
-        let outcome = timeout(self.limits.request_time, self.dispatch(route, &request, body, link));
+        let outcome =
+            timeout(self.limits.request_time, self.dispatch(route, &request, body, connection));
         let response = match outcome.await {
             Ok(Ok(response)) => response,
             Ok(Err(error)) if is_watch => error.for_watch().into_response(),
@@ -84,7 +89,7 @@ impl Handler {
             Err(_) => ApiError::timeout("the request took too long").into_response(),
         };
         let code = response.status().as_u16();
-        self.metrics.answered(subject, code, started.elapsed());
+        self.metrics.answered(labels, code, started.elapsed());
         tracing::trace!(method = %request.method, path = request.uri.path(), code, "API request");
         response
     }
@@ -107,7 +112,7 @@ impl Handler {
         }
     }
 
-    fn subject(&self, route: &Route, method: &Method) -> Subject {
+    fn labels(&self, route: &Route, method: &Method) -> RequestLabels {
         let verb = match (route, method) {
             (Route::Resource(_, verb, _), _) => verb.as_str(),
             (_, &Method::GET | &Method::HEAD) => "get",
@@ -115,13 +120,13 @@ impl Handler {
             _ => "other",
         };
         let resource = match route {
-            Route::Resource(path, ..) => self.shelf(path).map_or("other", |s| s.kind.plural),
+            Route::Resource(path, ..) => self.store(path).map_or("other", |s| s.kind.plural),
             Route::Health(..) => "health",
             Route::Document => "discovery",
             Route::Mounted(mount) => mount.prefix,
             Route::Unknown => "other",
         };
-        Subject { verb, resource }
+        RequestLabels { verb, resource }
     }
 
     async fn dispatch(
@@ -129,7 +134,7 @@ impl Handler {
         route: Route<'_>,
         request: &Parts,
         body: Incoming,
-        link: Arc<Link>,
+        connection: Arc<ConnectionInfo>,
     ) -> Result<Response, ApiError> {
         if let Route::Health(probe, None) = route {
             return Ok(health::summary(
@@ -137,22 +142,27 @@ impl Handler {
                 request.uri.query().unwrap_or_default(),
             ));
         }
-        let caller = match link.is_replica {
+        let caller = match connection.is_replica {
             true => Caller::Replica,
-            false => self.authenticator.identify(&link.peer, &link.chain, &request.headers).await?,
+            false => {
+                self.authenticator
+                    .identify(&connection.peer, &connection.chain, &request.headers)
+                    .await?
+            }
         };
-        let holder = match caller.user() {
-            Some(user) => user.holder(),
-            None => forward::holder(&request.headers),
+        let flow = match caller.user() {
+            Some(user) => user.flow(),
+            None => forward::flow(&request.headers),
         };
-        let call = Call { request, caller, holder, link };
+        let call = Call { request, caller, flow, connection };
         match route {
             Route::Resource(path, verb, query) => {
                 self.serve_resource(call, &path, verb, &query).await
             }
             Route::Mounted(mount) => self.serve_mounted(call, mount, body).await,
             Route::Document => {
-                // Discovery must not wait for kube-apiserver, whose default role admits them all.
+                // Skip the review, so that discovery never waits for kube-apiserver. The default
+                // `system:discovery` role admits every authenticated user anyway.
                 if !call.caller.user().is_some_and(|user| user.is_authenticated()) {
                     self.authorize_path(&call).await?;
                 }
@@ -194,9 +204,12 @@ impl Handler {
         self.authorize(call, Access::Path { method, path }).await
     }
 
-    /// Where to forward a call. One that a replica sent goes no further, so none can circle.
+    /// The leader to forward a call to. A call is forwarded only once, which prevents loops.
     fn leader_for(&self, call: &Call<'_>) -> Option<String> {
-        let leader = self.forwarder.leader().filter(|_| !call.link.is_replica)?;
+        if call.connection.is_replica {
+            return None;
+        }
+        let leader = self.forwarder.leader()?;
         self.metrics.forwarded.inc();
         Some(leader)
     }
@@ -204,15 +217,15 @@ impl Handler {
     fn delivery(
         &self,
         call: Call<'_>,
-        place: Place,
+        permit: Permit,
         total_time: Duration,
     ) -> Delivery<impl Send + use<>> {
-        // A connection that many users share must outlive one user's stall.
+        // A stalled reply closes its connection, unless other users share that connection.
         let on_stall = match call.caller {
-            Caller::Direct(_) => call.link.cut.clone(),
+            Caller::Direct(_) => call.connection.abort.clone(),
             Caller::Proxied(_) | Caller::Replica => CancellationToken::new(),
         };
         let stall_time = self.limits.stall_time;
-        Delivery { stall_time, total_time, on_stall, guard: (place, call.link) }
+        Delivery { stall_time, total_time, on_stall, guard: (permit, call.connection) }
     }
 }

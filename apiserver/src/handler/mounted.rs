@@ -14,10 +14,10 @@ use tower::ServiceExt;
 
 use super::{Call, Handler};
 use crate::status::ApiError;
-use crate::upload::Room;
+use crate::upload::Reservation;
 
-/// A longer reply is handed over piece by piece.
-const PIECE_BYTES: usize = 64 << 10;
+/// A longer reply is streamed in chunks of this size.
+const CHUNK_BYTES: usize = 64 << 10;
 
 /// A router, and the paths that it answers.
 pub(crate) struct Mount {
@@ -41,30 +41,31 @@ impl Handler {
         body: Incoming,
     ) -> Result<Response, ApiError> {
         self.authorize_path(&call).await?;
-        let place = self.requests.take(&call.holder)?;
-        let (body, room) = self.uploads.read(body).await?;
+        let permit = self.requests.take(&call.flow)?;
+        let (body, reservation) = self.uploads.read(body).await?;
         if mount.forwarded
             && let Some(leader) = self.leader_for(&call)
         {
-            return self.relay(call, &leader, body, place).await;
+            return self.relay(call, &leader, body, permit).await;
         }
         let request = Request::from_parts(call.request.clone(), Body::from(body));
         let Ok(response) = mount.router.clone().oneshot(request).await;
-        if response.body().size_hint().lower() <= PIECE_BYTES as u64 {
+        if response.body().size_hint().lower() <= CHUNK_BYTES as u64 {
             return Ok(response);
         }
-        let delivery = self.delivery(call, place, self.limits.request_time);
-        Ok(response.map(|reply| delivery.stream(pieces(reply, room))))
+        let delivery = self.delivery(call, permit, self.limits.request_time);
+        Ok(response.map(|reply| delivery.stream(chunks(reply, reservation))))
     }
 }
 
-/// A reply can be as large as its request, so it keeps the request's room. The pieces are copies:
-/// a slice in the HTTP layer's buffer would hold the whole reply after its client is cut off.
-fn pieces(reply: Body, room: Room) -> impl Stream<Item = io::Result<Bytes>> {
+/// A reply can be as large as its request, so it keeps the request's memory reservation. The chunks
+/// are copies: a slice in the HTTP layer's buffer would keep the whole reply in memory after its
+/// client is disconnected.
+fn chunks(reply: Body, reservation: Reservation) -> impl Stream<Item = io::Result<Bytes>> {
     let split = move |whole: Bytes| {
-        let _held = &room;
-        stream::iter((0..whole.len()).step_by(PIECE_BYTES).map(move |start| {
-            let end = whole.len().min(start + PIECE_BYTES);
+        let _held = &reservation;
+        stream::iter((0..whole.len()).step_by(CHUNK_BYTES).map(move |start| {
+            let end = whole.len().min(start + CHUNK_BYTES);
             Ok(Bytes::copy_from_slice(&whole[start..end]))
         }))
     };

@@ -10,16 +10,16 @@ use futures::StreamExt;
 use super::{Call, Handler};
 use crate::auth::Access;
 use crate::forward;
-use crate::places::Place;
+use crate::limiter::Permit;
 use crate::read::Read;
 use crate::request::selector::Selection;
 use crate::request::{Query, ResourcePath, Verb};
 use crate::status::{ApiError, json_response};
-use crate::store::{Key, Shelf};
+use crate::store::{Key, UntypedStore};
 
 impl Handler {
-    pub(super) fn shelf(&self, path: &ResourcePath) -> Option<&Arc<Shelf>> {
-        self.shelves.iter().find(|shelf| shelf.kind.plural == path.resource)
+    pub(super) fn store(&self, path: &ResourcePath) -> Option<&Arc<UntypedStore>> {
+        self.stores.iter().find(|store| store.kind.plural == path.resource)
     }
 
     pub(super) async fn serve_resource(
@@ -30,13 +30,16 @@ impl Handler {
         query: &Query,
     ) -> Result<Response, ApiError> {
         let selection = Selection::parse(path, query, self.limits.selector_bytes);
-        let selected = selection.as_ref().ok().filter(|_| matches!(verb, Verb::List | Verb::Watch));
+        let selected = match verb {
+            Verb::List | Verb::Watch => selection.as_ref().ok(),
+            _ => None,
+        };
         let access = Access::Resource { verb, group: &self.group, path, selection: selected };
         self.authorize(&call, access).await?;
 
-        let shelf = self.shelf(path).filter(|shelf| fits(shelf, path));
-        let shelf = shelf.ok_or_else(ApiError::no_such_path)?;
-        let (places, total_time) = match verb {
+        let store = self.store(path).filter(|store| fits(store, path));
+        let store = store.ok_or_else(ApiError::no_such_path)?;
+        let (limiter, total_time) = match verb {
             Verb::Get | Verb::List => (&self.requests, self.limits.request_time),
             Verb::Watch => (&self.watchers, Duration::MAX),
             _ => {
@@ -48,17 +51,17 @@ impl Handler {
                 )));
             }
         };
-        let place = places.take(&call.holder)?;
-        if !shelf.is_open()
+        let permit = limiter.take(&call.flow)?;
+        if !store.is_open()
             && let Some(leader) = self.leader_for(&call)
         {
             return match verb {
-                Verb::Watch => self.relay_watch(call, leader, place).await,
-                _ => self.relay(call, &leader, Bytes::new(), place).await,
+                Verb::Watch => self.relay_watch(call, leader, permit).await,
+                _ => self.relay(call, &leader, Bytes::new(), permit).await,
             };
         }
 
-        let read = Read { shelf, query, headers: &call.request.headers };
+        let read = Read { store, query, headers: &call.request.headers };
         let chunks = match (verb, &path.name) {
             (Verb::Get, Some(name)) => {
                 return read.get(&Key::new(path.namespace.as_deref(), name)).map(json_response);
@@ -66,7 +69,7 @@ impl Handler {
             (Verb::Watch, _) => read.watch(selection?, self.stop.clone())?,
             _ => read.list(&selection?)?,
         };
-        Ok(json_response(self.delivery(call, place, total_time).stream(chunks.map(Ok))))
+        Ok(json_response(self.delivery(call, permit, total_time).stream(chunks.map(Ok))))
     }
 
     /// Streams the leader's reply as it is.
@@ -75,10 +78,10 @@ impl Handler {
         call: Call<'_>,
         leader: &str,
         body: Bytes,
-        place: Place,
+        permit: Permit,
     ) -> Result<Response, ApiError> {
-        let response = self.forwarder.send(leader, call.request, &call.holder, body).await?;
-        let delivery = self.delivery(call, place, self.limits.request_time);
+        let response = self.forwarder.send(leader, call.request, &call.flow, body).await?;
+        let delivery = self.delivery(call, permit, self.limits.request_time);
         Ok(response.map(|body| delivery.stream(forward::chunks(body))))
     }
 
@@ -86,11 +89,10 @@ impl Handler {
         &self,
         call: Call<'_>,
         leader: String,
-        place: Place,
+        permit: Permit,
     ) -> Result<Response, ApiError> {
-        let response =
-            self.forwarder.send(&leader, call.request, &call.holder, Bytes::new()).await?;
-        let delivery = self.delivery(call, place, Duration::MAX);
+        let response = self.forwarder.send(&leader, call.request, &call.flow, Bytes::new()).await?;
+        let delivery = self.delivery(call, permit, Duration::MAX);
         if !response.status().is_success() {
             return Ok(response.map(|status| delivery.stream(forward::chunks(status))));
         }
@@ -100,8 +102,8 @@ impl Handler {
 }
 
 /// Whether the path suits the kind's scope. No kind has subresources.
-fn fits(shelf: &Shelf, path: &ResourcePath) -> bool {
-    let scoped = match (shelf.kind.is_namespaced(), &path.namespace) {
+fn fits(store: &UntypedStore, path: &ResourcePath) -> bool {
+    let scoped = match (store.kind.is_namespaced(), &path.namespace) {
         (true, None) => path.name.is_none(),
         (namespaced, Some(_)) => namespaced,
         (false, None) => true,

@@ -10,12 +10,12 @@ use serde_json::{Value, json};
 
 use crate::request::IncludeObject;
 use crate::request::accept::Shape;
-use crate::store::{Row, Shelf, Version};
+use crate::store::{Row, UntypedStore, Version};
 
 const METADATA_KIND: &str = "PartialObjectMetadata";
 
 pub(super) struct Encoder {
-    shelf: Arc<Shelf>,
+    store: Arc<UntypedStore>,
     shape: Shape,
     include: IncludeObject,
 }
@@ -24,13 +24,13 @@ impl Encoder {
     /// What follows the last item of a list.
     pub const LIST_END: &[u8] = b"]}";
 
-    pub fn new(shelf: Arc<Shelf>, shape: Shape, include: IncludeObject) -> Self {
-        Self { shelf, shape, include }
+    pub fn new(store: Arc<UntypedStore>, shape: Shape, include: IncludeObject) -> Self {
+        Self { store, shape, include }
     }
 
     /// A list, up to its first item.
     pub fn list_start(&self, metadata: &ListMeta, with_columns: bool, out: &mut Vec<u8>) {
-        let kind = &self.shelf.kind;
+        let kind = &self.store.kind;
         match self.shape {
             Shape::Object => open_object(&format!("{}List", kind.name), &kind.api_version, out),
             Shape::Metadata(version) => open_object("PartialObjectMetadataList", version, out),
@@ -87,7 +87,7 @@ impl Encoder {
         let object = |kind: &str, api_version: &str| json!({"kind": kind, "apiVersion": api_version, "metadata": metadata});
         match self.shape {
             Shape::Object => {
-                write_json(&object(self.shelf.kind.name, &self.shelf.kind.api_version), out);
+                write_json(&object(self.store.kind.name, &self.store.kind.api_version), out);
             }
             Shape::Metadata(api_version) => write_json(&object(METADATA_KIND, api_version), out),
             Shape::Table(api_version) => {

@@ -9,7 +9,7 @@ use super::encode::{Encoder, list_metadata};
 use crate::request::selector::Selection;
 use crate::request::{ContinueToken, Freshness, ListOptions};
 use crate::status::ApiError;
-use crate::store::{Entry, OutOfReach, Shelf, Span, Version};
+use crate::store::{Entry, Span, UntypedStore, Version, VersionOutOfRange};
 
 pub(super) struct Page {
     pub version: Version,
@@ -19,7 +19,7 @@ pub(super) struct Page {
 
 impl Page {
     pub fn select(
-        shelf: &Shelf,
+        store: &UntypedStore,
         selection: &Selection,
         ListOptions { freshness, limit }: &ListOptions,
     ) -> Result<Self, ApiError> {
@@ -28,20 +28,20 @@ impl Page {
             _ => None,
         };
         let span = Span { namespace: selection.namespace.as_deref(), after };
-        let (version, rewind) = shelf.read(|log| {
+        let (version, rewind) = store.read(|cache| {
             let version = match freshness {
-                Freshness::AtLeast(version) => log.version().max(*version),
+                Freshness::AtLeast(version) => cache.version().max(*version),
                 Freshness::Exactly(version) => *version,
                 Freshness::Continue(token) => token.version,
             };
-            (version, log.rewind(version, span))
+            (version, cache.rewind(version, span))
         })?;
         let rewind = rewind.map_err(|fault| match fault {
             _ if after.is_some() => ApiError::expired(
                 "the continue token is too old to give a consistent list; start a new list",
             ),
-            OutOfReach::TooOld { oldest } => ApiError::too_old(version, oldest),
-            OutOfReach::TooNew { current } => ApiError::too_new(version, current),
+            VersionOutOfRange::TooOld { oldest } => ApiError::too_old(version, oldest),
+            VersionOutOfRange::TooNew { current } => ApiError::too_new(version, current),
         })?;
 
         let mut entries = rewind.finish(span);
@@ -52,7 +52,9 @@ impl Page {
             entries.truncate(limit);
             let token = |last: &Entry| ContinueToken { version, after: last.row.key() }.encode();
             metadata.continue_ = entries.last().map(token);
-            metadata.remaining_item_count = remaining.filter(|_| !selection.has_selectors());
+            if !selection.has_selectors() {
+                metadata.remaining_item_count = remaining;
+            }
         }
         entries.shrink_to_fit();
         Ok(Self { version, entries, metadata })
@@ -72,7 +74,7 @@ impl Page {
                 }
                 encoder.item(&entry.row, entry.version, now, &mut out);
                 if out.len() >= CHUNK_BYTES {
-                    // With room for the row that crosses the mark.
+                    // With spare capacity for the row that takes the chunk past its size.
                     next = Some(Vec::with_capacity(CHUNK_BYTES + CHUNK_BYTES / 8));
                     return Some(out.into());
                 }

@@ -19,14 +19,14 @@ use self::watch::Watcher;
 use crate::request::selector::Selection;
 use crate::request::{ListOptions, Query, WatchOptions, accept};
 use crate::status::ApiError;
-use crate::store::{Key, Shelf};
+use crate::store::{Key, UntypedStore};
 
 /// A streamed reply is encoded in pieces of about this size, and only as the client takes them.
 const CHUNK_BYTES: usize = 32 << 10;
 
 /// One request for the rows of one kind.
 pub(crate) struct Read<'a> {
-    pub shelf: &'a Arc<Shelf>,
+    pub store: &'a Arc<UntypedStore>,
     pub query: &'a Query,
     pub headers: &'a HeaderMap,
 }
@@ -35,11 +35,12 @@ impl Read<'_> {
     pub fn get(&self, key: &Key) -> Result<Vec<u8>, ApiError> {
         let encoder = self.encoder(false)?;
         let at_least = self.query.version()?.unwrap_or(0);
-        let (version, entry) = self.shelf.read(|log| (log.version(), log.get(key).cloned()))?;
+        let (version, entry) =
+            self.store.read(|cache| (cache.version(), cache.get(key).cloned()))?;
         if at_least > version {
             return Err(ApiError::too_new(at_least, version));
         }
-        let kind = &self.shelf.kind;
+        let kind = &self.store.kind;
         let entry =
             entry.ok_or_else(|| ApiError::not_found(&kind.group, kind.plural, &key.name))?;
         let mut out = Vec::new();
@@ -49,8 +50,8 @@ impl Read<'_> {
 
     pub fn list(&self, selection: &Selection) -> Result<BoxStream<'static, Bytes>, ApiError> {
         let encoder = self.encoder(true)?;
-        selection.check_fields(&self.shelf.kind)?;
-        let page = Page::select(self.shelf, selection, &ListOptions::parse(self.query)?)?;
+        selection.check_fields(&self.store.kind)?;
+        let page = Page::select(self.store, selection, &ListOptions::parse(self.query)?)?;
         Ok(stream::iter(page.into_chunks(encoder)).boxed())
     }
 
@@ -61,15 +62,15 @@ impl Read<'_> {
         stop: CancellationToken,
     ) -> Result<BoxStream<'static, Bytes>, ApiError> {
         let encoder = self.encoder(false)?;
-        selection.check_fields(&self.shelf.kind)?;
+        selection.check_fields(&self.store.kind)?;
         let options = WatchOptions::parse(self.query)?;
-        let watcher = Watcher::start(self.shelf.clone(), selection, options, encoder, stop)?;
+        let watcher = Watcher::start(self.store.clone(), selection, options, encoder, stop)?;
         let next = |mut watcher: Watcher| async { Some((watcher.next_chunk().await?, watcher)) };
         Ok(stream::unfold(watcher, next).fuse().boxed())
     }
 
     fn encoder(&self, list: bool) -> Result<Encoder, ApiError> {
         let shape = accept::shape(self.headers, list)?;
-        Ok(Encoder::new(self.shelf.clone(), shape, self.query.include_object()?))
+        Ok(Encoder::new(self.store.clone(), shape, self.query.include_object()?))
     }
 }

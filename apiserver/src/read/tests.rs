@@ -62,7 +62,7 @@ impl Client {
         let query = &Query::parse(query);
         let path = ResourcePath { namespace: self.namespace.clone(), ..Default::default() };
         let selection = Selection::parse(&path, query, 1000).unwrap();
-        act(Read { shelf: &self.store.shelf, query, headers: &self.headers }, selection)
+        act(Read { store: &self.store.untyped, query, headers: &self.headers }, selection)
             .map_err(|e| e.code())
     }
 
@@ -175,14 +175,14 @@ async fn old_changes_and_the_pages_that_need_them_age_out() {
     let first = client.list("limit=1").unwrap();
     assert_eq!(first["metadata"]["remainingItemCount"], 1);
     let next = format!("continue={}", first["metadata"]["continue"].as_str().unwrap());
-    let removed = client.store.shelf.read(|log| log.get(&Key::new(Some("a"), "y")).cloned());
+    let removed = client.store.untyped.read(|cache| cache.get(&Key::new(Some("a"), "y")).cloned());
     let removed = Arc::downgrade(&removed.unwrap().unwrap().row);
     client.store.remove(Some("a"), "y");
 
-    client.store.shelf.age_out();
+    client.store.untyped.age_out();
     assert_eq!(items(&client.list(&next).unwrap())[0]["metadata"]["name"], "y");
     tokio::time::advance(HISTORY_AGE).await;
-    client.store.shelf.age_out();
+    client.store.untyped.age_out();
     assert_eq!(client.list(&next), Err(410));
     assert!(removed.upgrade().is_none());
 }
@@ -224,7 +224,7 @@ async fn a_table_has_a_cell_for_each_column_and_the_object_that_was_asked_for() 
     assert_eq!(client.list("fieldSelector=spec.colour=red"), Err(400));
 }
 
-/// A write, or with `None` a removal, over few enough keys that they collide.
+/// A write, or with `None` a removal. There are few keys, so that writes often hit the same row.
 #[derive(Clone, Debug)]
 struct Write(String, String, Option<(Option<u8>, String)>);
 
@@ -256,7 +256,7 @@ fn selectors() -> impl Strategy<Value = String> {
 proptest! {
     #![proptest_config(crate::testing::seeded())]
     #[test]
-    fn a_list_and_its_watch_equal_each_later_list(
+    fn applying_watch_events_to_a_list_gives_each_later_list(
         bursts in bursts(), selectors in selectors(), namespace in prop::option::of("a|b"), streamed: bool,
     ) {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();

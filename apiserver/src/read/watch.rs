@@ -14,15 +14,15 @@ use super::list::Page;
 use crate::request::selector::Selection;
 use crate::request::{Freshness, ListOptions, WatchOptions, WatchStart};
 use crate::status::ApiError;
-use crate::store::{Change, Entry, OutOfReach, Row, Shelf, Version};
+use crate::store::{Change, Entry, Row, UntypedStore, Version, VersionOutOfRange};
 
 const BOOKMARK_PERIOD: Duration = Duration::from_secs(60);
-/// The most changes that one turn takes from the history.
+/// The most changes that a watcher reads from the history at once.
 const BATCH: usize = 128;
-/// During a burst a watcher rests between turns, for longer the more watchers there are, so that
-/// each write carries many events. A lone event, and a few watchers, wait for nothing.
-const REST_PER_WATCHER: Duration = Duration::from_micros(80);
-const LONGEST_REST: Duration = Duration::from_millis(40);
+/// During a burst a watcher pauses between batches, for longer the more watchers there are, so that
+/// each write carries many events. A single event is not delayed, nor are a few watchers.
+const PAUSE_PER_WATCHER: Duration = Duration::from_micros(80);
+const LONGEST_PAUSE: Duration = Duration::from_millis(40);
 
 enum Stage {
     /// Sending `ADDED` for the rows of a snapshot.
@@ -30,15 +30,15 @@ enum Stage {
         entries: std::vec::IntoIter<Entry>,
         marked: bool,
     },
-    /// The history has more for us.
+    /// The history has changes that have not been sent yet.
     Behind,
-    /// The history had nothing more at this time.
+    /// Every change had been sent at this time.
     CaughtUp(Instant),
     Ended,
 }
 
 pub(super) struct Watcher {
-    shelf: Arc<Shelf>,
+    store: Arc<UntypedStore>,
     selection: Selection,
     encoder: Encoder,
     stage: Stage,
@@ -54,35 +54,36 @@ pub(super) struct Watcher {
 
 impl Watcher {
     pub fn start(
-        shelf: Arc<Shelf>,
+        store: Arc<UntypedStore>,
         selection: Selection,
         options: WatchOptions,
         encoder: Encoder,
         stop: CancellationToken,
     ) -> Result<Self, ApiError> {
-        let current = shelf.read(|log| log.version())?;
+        let current = store.read(|cache| cache.version())?;
         let (cursor, stage) = match options.start {
             WatchStart::Now => (current, Stage::Behind),
             WatchStart::After(version) => (version, Stage::Behind),
-            // The first turn reports a version that we never issued.
+            // A version that we never issued is reported by the first read of the history.
             WatchStart::Snapshot { at_least, .. } if at_least > current => {
                 (at_least, Stage::Behind)
             }
             WatchStart::Snapshot { marked, .. } => {
                 let whole = ListOptions { freshness: Freshness::AtLeast(0), limit: None };
-                let page = Page::select(&shelf, &selection, &whole)?;
+                let page = Page::select(&store, &selection, &whole)?;
                 (page.version, Stage::Initial { entries: page.entries.into_iter(), marked })
             }
         };
-        // Random, so that watchers that came together do not all return together.
+        // The default is random, so that watchers that started together do not all reconnect at
+        // once.
         let timeout = options.timeout.unwrap_or(Duration::from_secs(fastrand::u64(1800..3600)));
         let now = Instant::now();
         Ok(Self {
-            changed: shelf.subscribe(),
+            changed: store.subscribe(),
             next_bookmark: options.bookmarks.then(|| now + BOOKMARK_PERIOD),
             deadline: now + timeout,
             sent_columns: false,
-            shelf,
+            store,
             selection,
             encoder,
             stage,
@@ -109,11 +110,11 @@ impl Watcher {
     }
 
     async fn wait(&mut self, since: Instant) {
-        let watchers = u32::try_from(self.shelf.watcher_count()).unwrap_or(u32::MAX);
-        let rest = LONGEST_REST.min(REST_PER_WATCHER * watchers);
+        let watchers = u32::try_from(self.store.watcher_count()).unwrap_or(u32::MAX);
+        let pause = LONGEST_PAUSE.min(PAUSE_PER_WATCHER * watchers);
         // Timers count in milliseconds.
-        if rest >= Duration::from_millis(1) {
-            sleep_until(since + rest).await;
+        if pause >= Duration::from_millis(1) {
+            sleep_until(since + pause).await;
         }
         let due = self.next_bookmark.map_or(self.deadline, |at| at.min(self.deadline));
         tokio::select! {
@@ -141,9 +142,9 @@ impl Watcher {
 
     fn send_changes(&mut self, out: &mut Vec<u8>) {
         self.changed.mark_unchanged();
-        let batch = self.shelf.read(|log| {
-            let changes: Vec<_> = log.changes_after(self.cursor)?.take(BATCH).cloned().collect();
-            Ok((changes, log.version()))
+        let batch = self.store.read(|cache| {
+            let changes: Vec<_> = cache.changes_after(self.cursor)?.take(BATCH).cloned().collect();
+            Ok((changes, cache.version()))
         });
         let (changes, latest) = match batch {
             Ok(Ok(batch)) => batch,
@@ -182,12 +183,12 @@ impl Watcher {
         self.cursor = change.version;
     }
 
-    /// Always 410, and inside the stream: to anything else some clients retry the same version
-    /// for ever.
-    fn expire(&mut self, fault: OutOfReach, out: &mut Vec<u8>) {
+    /// Ends the watch with a 410 in an `ERROR` event. After any other error, some clients retry the
+    /// same version for ever.
+    fn expire(&mut self, fault: VersionOutOfRange, out: &mut Vec<u8>) {
         let error = match fault {
-            OutOfReach::TooOld { oldest } => ApiError::too_old(self.cursor, oldest),
-            OutOfReach::TooNew { current } => {
+            VersionOutOfRange::TooOld { oldest } => ApiError::too_old(self.cursor, oldest),
+            VersionOutOfRange::TooNew { current } => {
                 ApiError::expired(&format!("unknown resource version: {} ({current})", self.cursor))
             }
         };

@@ -14,7 +14,7 @@ pub(crate) enum Shape {
     Metadata(&'static str),
 }
 
-/// The shape for a list, or else for a get or a watch.
+/// The shape that the client asks for. Lists accept other shapes than gets and watches do.
 pub(crate) fn shape(headers: &HeaderMap, list: bool) -> Result<Shape, ApiError> {
     negotiate(headers, |clause| {
         let api_version = match (clause.group, clause.version) {
@@ -79,7 +79,7 @@ impl<'a> Clause<'a> {
     }
 }
 
-/// The answer for the best clause that `serve` can answer.
+/// Calls `serve` on the clauses in the client's order of preference, and returns the first `Some`.
 fn negotiate<T>(headers: &HeaderMap, serve: impl Fn(&Clause) -> Option<T>) -> Result<T, ApiError> {
     let lines = headers.get_all(header::ACCEPT).iter().filter_map(|line| line.to_str().ok());
     let mut lines: Vec<_> = lines.filter(|line| !line.trim().is_empty()).collect();
@@ -137,7 +137,7 @@ mod tests {
     proptest! {
         #![proptest_config(crate::testing::seeded())]
         #[test]
-        fn the_first_of_the_best_clauses_that_can_be_served_wins(
+        fn the_first_supported_clause_of_the_highest_quality_wins(
             offers in prop::collection::vec((prop::sample::select(CLAUSES), 0u8..4), 1..6),
         ) {
             let clauses: Vec<_> =

@@ -120,17 +120,14 @@ mod tests {
 
     #[test]
     fn verbs_follow_method_name_and_watch_parameter() {
-        let cases = [
-            (Method::GET, "/rows", "", Verb::List),
-            (Method::HEAD, "/rows", "watch=False", Verb::List),
-            (Method::GET, "/rows", "watch", Verb::Watch),
-            (Method::GET, "/rows/a", "watch=true", Verb::Get),
-            (Method::GET, "/watch/rows/a", "", Verb::Watch),
-            (Method::DELETE, "/rows", "", Verb::DeleteCollection),
-            (Method::DELETE, "/rows/a", "", Verb::Delete),
-        ];
-        for (method, rest, query, verb) in cases {
-            assert_eq!(parse(rest).unwrap().verb(&method, &Query::parse(query)), verb, "{rest}");
-        }
+        let verb =
+            |method: Method, rest, query| parse(rest).unwrap().verb(&method, &Query::parse(query));
+        assert_eq!(verb(Method::GET, "/rows", ""), Verb::List);
+        assert_eq!(verb(Method::HEAD, "/rows", "watch=False"), Verb::List);
+        assert_eq!(verb(Method::GET, "/rows", "watch"), Verb::Watch);
+        assert_eq!(verb(Method::GET, "/rows/a", "watch=true"), Verb::Get);
+        assert_eq!(verb(Method::GET, "/watch/rows/a", ""), Verb::Watch);
+        assert_eq!(verb(Method::DELETE, "/rows", ""), Verb::DeleteCollection);
+        assert_eq!(verb(Method::DELETE, "/rows/a", ""), Verb::Delete);
     }
 }

@@ -37,7 +37,7 @@ mod tests {
     proptest! {
         #![proptest_config(crate::testing::seeded())]
         #[test]
-        fn a_token_survives_the_trip_and_needs_no_escaping(
+        fn a_token_round_trips_and_needs_no_escaping(
             version: u128, namespace in "[a-z0-9-]{0,10}", name in ".{1,20}",
         ) {
             let token = ContinueToken { version, after: Key { namespace, name } };

@@ -13,7 +13,7 @@ use serde_json::value::RawValue;
 
 use super::Version;
 
-/// Where a row sorts. The namespace is empty for a cluster-scoped kind.
+/// A row's namespace and name, by which rows sort. A cluster-scoped kind has an empty namespace.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Key {
     pub namespace: String,

@@ -17,7 +17,7 @@ use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_na
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 
-use super::{Identity, certificates, provider, roots};
+use super::{TlsIdentity, certificates, provider, roots};
 
 const HOUR: u64 = 3600;
 const CERTIFICATE_LIFE: u64 = 365 * 24 * HOUR;
@@ -35,12 +35,12 @@ const KEY: &str = "tls.key";
 
 /// A certificate's dates, in Unix seconds.
 #[derive(Clone, Copy, Debug)]
-struct Life {
+struct Validity {
     start: u64,
     end: u64,
 }
 
-impl Life {
+impl Validity {
     fn of(certificate: &CertificateDer<'_>) -> Option<Self> {
         let (_, parsed) = x509_parser::parse_x509_certificate(certificate).ok()?;
         let seconds = |time: x509_parser::time::ASN1Time| time.timestamp().try_into().unwrap_or(0);
@@ -62,8 +62,8 @@ enum Step {
 
 /// `authority` and `certificate` are `None` when they are missing or of no use.
 fn next_step(
-    authority: Option<Life>,
-    certificate: Option<Life>,
+    authority: Option<Validity>,
+    certificate: Option<Validity>,
     published: bool,
     now: u64,
 ) -> Step {
@@ -79,15 +79,15 @@ fn next_step(
 
 /// The contents of the Secret.
 #[derive(Clone, Default, PartialEq)]
-pub(super) struct Material(pub BTreeMap<String, ByteString>);
+pub(super) struct SecretData(pub BTreeMap<String, ByteString>);
 
-impl Material {
+impl SecretData {
     pub fn get(&self, key: &str) -> &[u8] {
         self.0.get(key).map_or(&[], |value| &value.0)
     }
 
-    pub fn identity(&self) -> Result<Identity, String> {
-        Identity::from_pem(self.get(CERTIFICATE), self.get(KEY))
+    pub fn identity(&self) -> Result<TlsIdentity, String> {
+        TlsIdentity::from_pem(self.get(CERTIFICATE), self.get(KEY))
     }
 
     /// Whether another tool made this, such as cert-manager. It is not ours to overwrite.
@@ -97,9 +97,9 @@ impl Material {
 
     /// Brings the material up to date for `host`. `published` is the APIService's `caBundle`.
     pub fn renew(&mut self, host: &str, published: &[u8], now: u64) -> Result<(), rcgen::Error> {
-        let step = |material: &Self| {
-            let is_published = material.get(BUNDLE) == published;
-            next_step(material.authority(), material.certificate(host, now), is_published, now)
+        let step = |data: &Self| {
+            let is_published = data.get(BUNDLE) == published;
+            next_step(data.authority(), data.certificate(host, now), is_published, now)
         };
         if step(self) == Step::NewAuthority {
             self.add_authority(now)?;
@@ -110,28 +110,28 @@ impl Material {
         Ok(())
     }
 
-    fn authority(&self) -> Option<Life> {
-        Life::of(&Identity::from_pem(self.get(BUNDLE), self.get(AUTHORITY_KEY)).ok()?.leaf)
+    fn authority(&self) -> Option<Validity> {
+        Validity::of(&TlsIdentity::from_pem(self.get(BUNDLE), self.get(AUTHORITY_KEY)).ok()?.leaf)
     }
 
     /// The serving certificate's dates, if a client with the bundle would accept it.
-    fn certificate(&self, host: &str, now: u64) -> Option<Life> {
+    fn certificate(&self, host: &str, now: u64) -> Option<Validity> {
         let leaf = self.identity().ok()?.leaf;
-        let life = Life::of(&leaf)?;
+        let validity = Validity::of(&leaf)?;
         let parsed = ParsedCertificate::try_from(&leaf).ok()?;
         // A replica whose clock is behind must not replace what another has just made.
-        let time = UnixTime::since_unix_epoch(Duration::from_secs(now.max(life.start)));
+        let time = UnixTime::since_unix_epoch(Duration::from_secs(now.max(validity.start)));
         let (roots, algorithms) =
             (roots(self.unexpired(now)), provider().signature_verification_algorithms);
         verify_server_cert_signed_by_trust_anchor(&parsed, &roots, &[], time, algorithms.all)
             .ok()?;
         verify_server_name(&parsed, &ServerName::try_from(host).ok()?).ok()?;
-        Some(life)
+        Some(validity)
     }
 
     fn unexpired(&self, now: u64) -> impl Iterator<Item = CertificateDer<'static>> + use<> {
         let bundle = certificates(self.get(BUNDLE)).unwrap_or_default().into_iter();
-        bundle.filter(move |authority| Life::of(authority).is_some_and(|life| now < life.end))
+        bundle.filter(move |authority| Validity::of(authority).is_some_and(|dates| now < dates.end))
     }
 
     fn add_authority(&mut self, now: u64) -> Result<(), rcgen::Error> {
@@ -188,47 +188,44 @@ mod tests {
     const DAY: u64 = 24 * HOUR;
 
     /// One pass of a replica whose APIService is up to date.
-    fn renewed(material: &Material, host: &str, now: u64) -> Material {
-        let mut next = material.clone();
-        next.renew(host, material.get(BUNDLE), now).unwrap();
+    fn renewed(data: &SecretData, host: &str, now: u64) -> SecretData {
+        let mut next = data.clone();
+        next.renew(host, data.get(BUNDLE), now).unwrap();
         next
     }
 
     #[test]
     fn a_due_certificate_waits_until_its_signer_is_published_and_settled() {
         let now = START;
-        let life = |age, left| Some(Life { start: now - age, end: now + left });
+        let life = |age, left| Some(Validity { start: now - age, end: now + left });
         let (young, settled) = (life(BACKDATE, 900 * DAY), life(DAY, 900 * DAY));
         let (fresh, due) = (life(199 * DAY, 101 * DAY), life(200 * DAY, 100 * DAY));
-        let cases = [
-            (None, fresh, true, Step::NewAuthority),
-            (due, fresh, true, Step::NewAuthority),
-            (settled, fresh, true, Step::Keep),
-            (settled, due, true, Step::NewCertificate),
-            (settled, due, false, Step::Keep),
-            (young, due, true, Step::Keep),
-            (young, None, false, Step::NewCertificate),
-        ];
-        for (index, (authority, certificate, published, step)) in cases.into_iter().enumerate() {
-            assert_eq!(next_step(authority, certificate, published, now), step, "case {index}");
-        }
+        let step =
+            |authority, certificate, published| next_step(authority, certificate, published, now);
+        assert_eq!(step(None, fresh, true), Step::NewAuthority);
+        assert_eq!(step(due, fresh, true), Step::NewAuthority);
+        assert_eq!(step(settled, fresh, true), Step::Keep);
+        assert_eq!(step(settled, due, true), Step::NewCertificate);
+        assert_eq!(step(settled, due, false), Step::Keep);
+        assert_eq!(step(young, due, true), Step::Keep);
+        assert_eq!(step(young, None, false), Step::NewCertificate);
     }
 
     #[test]
-    fn over_thirty_years_a_client_or_replica_one_step_behind_still_connects() {
-        let mut material = renewed(&Material::default(), HOST, START);
+    fn a_client_or_replica_one_renewal_behind_connects_through_thirty_years_of_renewals() {
+        let mut data = renewed(&SecretData::default(), HOST, START);
         let (mut authorities, mut leaves) = (0, 0);
         for now in (START..START + 30 * CERTIFICATE_LIFE).step_by(45 * DAY as usize) {
-            let next = renewed(&material, HOST, now);
-            for (server, client) in [(&next, &material), (&material, &next)] {
+            let next = renewed(&data, HOST, now);
+            for (server, client) in [(&next, &data), (&data, &next)] {
                 let mut mixed = server.clone();
                 mixed.0.insert(BUNDLE.into(), client.0[BUNDLE].clone());
                 assert!(mixed.certificate(HOST, now).is_some(), "day {}", (now - START) / DAY);
             }
             assert!(certificates(next.get(BUNDLE)).unwrap().len() <= 2);
-            authorities += usize::from(next.get(BUNDLE) != material.get(BUNDLE));
-            leaves += usize::from(next.get(CERTIFICATE) != material.get(CERTIFICATE));
-            material = next;
+            authorities += usize::from(next.get(BUNDLE) != data.get(BUNDLE));
+            leaves += usize::from(next.get(CERTIFICATE) != data.get(CERTIFICATE));
+            data = next;
         }
         assert_eq!(authorities, 4);
         assert!((38..=45).contains(&leaves), "{leaves}");
@@ -236,12 +233,12 @@ mod tests {
 
     #[test]
     fn a_new_service_name_or_a_broken_key_gets_a_new_certificate_from_the_same_ca() {
-        let good = renewed(&Material::default(), HOST, START);
+        let good = renewed(&SecretData::default(), HOST, START);
         assert!(renewed(&good, HOST, START - DAY) == good, "a slow clock changes nothing");
         let mut broken = good.clone();
         broken.set(KEY, "garbage".into());
-        for (material, host) in [(&good, "other.storage.svc"), (&broken, HOST)] {
-            let next = renewed(material, host, START);
+        for (data, host) in [(&good, "other.storage.svc"), (&broken, HOST)] {
+            let next = renewed(data, host, START);
             assert!(next.certificate(host, START).is_some());
             assert_eq!(next.get(BUNDLE), good.get(BUNDLE));
         }

@@ -4,8 +4,8 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{Identity, Keyring};
-use crate::trouble::Trouble;
+use super::{Keyring, TlsIdentity};
+use crate::error_reporter::ErrorReporter;
 
 /// Polled, since a kubelet updates a mounted Secret by swapping links that a file watch misses.
 const PERIOD: Duration = Duration::from_secs(2);
@@ -57,20 +57,20 @@ impl CertificateFiles {
                 key: self.key.clone(),
                 fault,
             };
-            keyring.install(Identity::from_pem(&contents[0], &contents[1]).map_err(unusable)?);
+            keyring.install(TlsIdentity::from_pem(&contents[0], &contents[1]).map_err(unusable)?);
             self.loaded = Some(contents);
         }
         Ok(())
     }
 
-    /// Follows the files for ever. While they are broken, the last good pair holds.
+    /// Reloads the files for ever. While they are invalid, the last valid pair stays in use.
     pub async fn follow(mut self, keyring: &Keyring) {
-        let trouble = Trouble::default();
+        let errors = ErrorReporter::default();
         loop {
             tokio::time::sleep(PERIOD).await;
             match self.load(keyring) {
-                Ok(()) => trouble.clear(),
-                Err(error) => trouble.report(&format!("keeping the serving certificate: {error}")),
+                Ok(()) => errors.clear(),
+                Err(error) => errors.report(&format!("keeping the serving certificate: {error}")),
             }
         }
     }

@@ -13,13 +13,13 @@ use tokio::time::Instant;
 
 use super::{certificates, provider, sha256_hex};
 
-/// How long a replaced certificate still proves a replica. Replicas learn of a new one at
+/// How long a replaced certificate is still accepted from a replica. Replicas learn of a new one at
 /// different times: a kubelet can take two minutes to update a mounted Secret.
 const OVERLAP: Duration = Duration::from_secs(600);
 
 /// A certificate with its key.
 #[derive(Debug)]
-pub(crate) struct Identity {
+pub(crate) struct TlsIdentity {
     pub key: Arc<CertifiedKey>,
     pub leaf: CertificateDer<'static>,
     /// The TLS server name by which one replica asks another for this very certificate.
@@ -28,7 +28,7 @@ pub(crate) struct Identity {
     not_after: i64,
 }
 
-impl Identity {
+impl TlsIdentity {
     pub fn from_pem(certificate: &[u8], key: &[u8]) -> Result<Self, String> {
         let chain = certificates(certificate)?;
         let leaf = chain[0].clone();
@@ -47,40 +47,42 @@ impl Identity {
 }
 
 #[derive(Debug, Default)]
-struct Keys {
-    current: Option<Arc<Identity>>,
-    previous: Option<(Arc<Identity>, Instant)>,
+struct Identities {
+    current: Option<Arc<TlsIdentity>>,
+    previous: Option<(Arc<TlsIdentity>, Instant)>,
 }
 
 #[derive(Debug)]
 pub(crate) struct Keyring {
-    keys: RwLock<Keys>,
+    identities: RwLock<Identities>,
     expiry: Gauge,
 }
 
 impl Keyring {
     pub fn new(expiry: Gauge) -> Self {
-        Self { keys: RwLock::default(), expiry }
+        Self { identities: RwLock::default(), expiry }
     }
 
     /// Serves `identity` to new connections. Open ones go on as they are.
-    pub fn install(&self, identity: Identity) {
-        let mut keys = self.keys.write();
-        if keys.current.as_ref().is_some_and(|current| current.key.cert == identity.key.cert) {
+    pub fn install(&self, identity: TlsIdentity) {
+        let mut identities = self.identities.write();
+        if identities.current.as_ref().is_some_and(|current| current.key.cert == identity.key.cert)
+        {
             return;
         }
         self.expiry.set(identity.not_after);
-        if let Some(replaced) = keys.current.replace(Arc::new(identity)) {
-            keys.previous = Some((replaced, Instant::now()));
+        if let Some(replaced) = identities.current.replace(Arc::new(identity)) {
+            identities.previous = Some((replaced, Instant::now()));
             tracing::info!("API server: switched to a new serving certificate");
         }
     }
 
     /// The identities by which replicas know each other, newest first.
-    pub fn identities(&self) -> Vec<Arc<Identity>> {
-        let keys = self.keys.read();
-        let recent = keys.previous.iter().filter(|(_, replaced)| replaced.elapsed() < OVERLAP);
-        keys.current.iter().chain(recent.map(|(identity, _)| identity)).cloned().collect()
+    pub fn identities(&self) -> Vec<Arc<TlsIdentity>> {
+        let identities = self.identities.read();
+        let recent =
+            identities.previous.iter().filter(|(_, replaced)| replaced.elapsed() < OVERLAP);
+        identities.current.iter().chain(recent.map(|(identity, _)| identity)).cloned().collect()
     }
 
     /// Whether a client that proved it has the key of `leaf` is one of us.

@@ -16,10 +16,10 @@ use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use super::Keyring;
-use super::authority::{BUNDLE, Material};
-use crate::trouble::{Trouble, describe};
+use super::authority::{BUNDLE, SecretData};
+use crate::error_reporter::{ErrorReporter, describe};
 
-/// Two reads this often need no right to list or watch Secrets.
+/// The Secret and the APIService are polled, so that no right to list or watch Secrets is needed.
 const PERIOD: Duration = Duration::from_secs(15);
 const RETRY: Duration = Duration::from_secs(2);
 const PASS_TIME: Duration = Duration::from_secs(30);
@@ -35,14 +35,14 @@ pub struct ManagedCertificate {
     pub service: String,
 }
 
-/// Why a pass stopped.
-enum Setback {
+/// Why one pass of the loop failed.
+enum PassError {
     /// Another replica wrote first.
     Raced,
     Fault(String),
 }
 
-impl Setback {
+impl PassError {
     fn of(verb: &str, resource: &str, error: &kube::Error) -> Self {
         match error {
             kube::Error::Api(status) if status.code == 409 => Self::Raced,
@@ -68,20 +68,20 @@ impl Manager {
         }
     }
 
-    /// Runs for ever. Through any fault the certificate in use stays.
+    /// Runs for ever. After an error, the current certificate stays in use.
     pub async fn run(self, keyring: &Keyring) {
-        let trouble = Trouble::default();
+        let errors = ErrorReporter::default();
         loop {
             let outcome = timeout(PASS_TIME, self.pass(keyring)).await;
-            let silent = || Setback::Fault("kube-apiserver does not answer".to_owned());
+            let silent = || PassError::Fault("kube-apiserver does not answer".to_owned());
             let pause = match outcome.unwrap_or_else(|_| Err(silent())) {
                 Ok(()) => {
-                    trouble.clear();
+                    errors.clear();
                     PERIOD
                 }
-                Err(Setback::Raced) => Duration::from_millis(fastrand::u64(50..250)),
-                Err(Setback::Fault(fault)) => {
-                    trouble.report(&fault);
+                Err(PassError::Raced) => Duration::from_millis(fastrand::u64(50..250)),
+                Err(PassError::Fault(fault)) => {
+                    errors.report(&fault);
                     RETRY
                 }
             };
@@ -89,30 +89,31 @@ impl Manager {
         }
     }
 
-    async fn pass(&self, keyring: &Keyring) -> Result<(), Setback> {
-        // Read before the Secret: a bundle is then never written over one from a newer Secret.
+    async fn pass(&self, keyring: &Keyring) -> Result<(), PassError> {
+        // Read the APIService before the Secret, so that we never overwrite a `caBundle` that came
+        // from a newer Secret than the one that we read.
         let registration = self.registration().await;
         let published = registration.as_ref().map_or(&[][..], published_bundle);
-        let material = self.renew(published).await?;
+        let data = self.renew(published).await?;
         let outcome = match registration {
-            Ok(registration) => self.publish(&registration, material.get(BUNDLE)).await,
+            Ok(registration) => self.publish(&registration, data.get(BUNDLE)).await,
             Err(setback) => Err(setback),
         };
-        keyring.install(material.identity().map_err(Setback::Fault)?);
+        keyring.install(data.identity().map_err(PassError::Fault)?);
         outcome
     }
 
     /// The APIService, if it points at our Service.
-    async fn registration(&self) -> Result<APIService, Setback> {
+    async fn registration(&self) -> Result<APIService, PassError> {
         let resource = format!("apiservices {}", self.api_service);
         let found = self.api_services.get_opt(&self.api_service).await;
-        let found = found.map_err(|error| Setback::of("get", &resource, &error))?;
-        let found = found.ok_or_else(|| Setback::Fault(format!("waiting for {resource}")))?;
+        let found = found.map_err(|error| PassError::of("get", &resource, &error))?;
+        let found = found.ok_or_else(|| PassError::Fault(format!("waiting for {resource}")))?;
         let ManagedCertificate { namespace, service, .. } = &self.settings;
         let target = found.spec.as_ref().and_then(|spec| spec.service.as_ref());
         let target = target.map(|target| (target.namespace.as_ref(), target.name.as_ref()));
         if target != Some((Some(namespace), Some(service))) {
-            return Err(Setback::Fault(format!(
+            return Err(PassError::Fault(format!(
                 "{resource} does not point at the Service {namespace}/{service}, so its caBundle \
                  is left alone; a second driver needs an API group of its own"
             )));
@@ -121,39 +122,38 @@ impl Manager {
     }
 
     /// The Secret's contents, once they are up to date and stored.
-    async fn renew(&self, published: &[u8]) -> Result<Material, Setback> {
+    async fn renew(&self, published: &[u8]) -> Result<SecretData, PassError> {
         let ManagedCertificate { namespace, secret: name, service } = &self.settings;
         let resource = format!("secrets {namespace}/{name}");
         let found =
-            self.secrets.get_opt(name).await.map_err(|e| Setback::of("get", &resource, &e))?;
+            self.secrets.get_opt(name).await.map_err(|e| PassError::of("get", &resource, &e))?;
         let exists = found.is_some();
         let mut secret = found.unwrap_or_default();
-        let stored = Material(secret.data.take().unwrap_or_default());
+        let stored = SecretData(secret.data.take().unwrap_or_default());
         if stored.is_foreign() {
-            return Err(Setback::Fault(format!(
+            return Err(PassError::Fault(format!(
                 "{resource} holds a certificate that is not ours; mount it and pass its files, \
                  or name another Secret"
             )));
         }
-        let mut material = stored.clone();
-        material
-            .renew(&format!("{service}.{namespace}.svc"), published, UnixTime::now().as_secs())
-            .map_err(|error| Setback::Fault(format!("cannot issue a certificate: {error}")))?;
-        if material != stored {
+        let mut data = stored.clone();
+        data.renew(&format!("{service}.{namespace}.svc"), published, UnixTime::now().as_secs())
+            .map_err(|error| PassError::Fault(format!("cannot issue a certificate: {error}")))?;
+        if data != stored {
             secret.metadata.name = Some(name.clone());
-            secret.data = Some(material.0.clone());
+            secret.data = Some(data.0.clone());
             let (verb, written) = if exists {
                 ("update", self.secrets.replace(name, &PostParams::default(), &secret).await)
             } else {
                 ("create", self.secrets.create(&PostParams::default(), &secret).await)
             };
-            written.map_err(|error| Setback::of(verb, &resource, &error))?;
+            written.map_err(|error| PassError::of(verb, &resource, &error))?;
             tracing::info!("API server: stored new certificates in {resource}");
         }
-        Ok(material)
+        Ok(data)
     }
 
-    async fn publish(&self, registration: &APIService, bundle: &[u8]) -> Result<(), Setback> {
+    async fn publish(&self, registration: &APIService, bundle: &[u8]) -> Result<(), PassError> {
         if published_bundle(registration) == bundle {
             return Ok(());
         }
@@ -164,7 +164,7 @@ impl Manager {
         let resource = format!("apiservices {}", self.api_service);
         let patched =
             self.api_services.patch(&self.api_service, &PatchParams::default(), &patch).await;
-        patched.map_err(|error| Setback::of("patch", &resource, &error))?;
+        patched.map_err(|error| PassError::of("patch", &resource, &error))?;
         tracing::info!("API server: set the caBundle of {resource}");
         Ok(())
     }

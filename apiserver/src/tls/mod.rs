@@ -17,7 +17,7 @@ use rustls::pki_types::pem::PemObject;
 
 pub use self::files::CertificateError;
 pub(crate) use self::files::CertificateFiles;
-pub(crate) use self::keyring::{Identity, Keyring};
+pub(crate) use self::keyring::{Keyring, TlsIdentity};
 pub use self::managed::ManagedCertificate;
 pub(crate) use self::managed::Manager;
 pub(crate) use self::verify::{peer_config, server_config};

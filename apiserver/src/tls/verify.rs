@@ -16,7 +16,7 @@ use rustls::{
     SignatureScheme,
 };
 
-use super::{Identity, Keyring, provider};
+use super::{Keyring, TlsIdentity, provider};
 
 pub(crate) fn server_config(keyring: Arc<Keyring>) -> Result<ServerConfig, Error> {
     let provider = provider();
@@ -32,8 +32,8 @@ pub(crate) fn server_config(keyring: Arc<Keyring>) -> Result<ServerConfig, Error
     Ok(config)
 }
 
-/// Presents `identity`, and accepts only a server that has the very same.
-pub(crate) fn peer_config(identity: &Identity) -> Result<ClientConfig, Error> {
+/// Presents `identity`, and accepts only a server that presents the same certificate.
+pub(crate) fn peer_config(identity: &TlsIdentity) -> Result<ClientConfig, Error> {
     let provider = provider();
     let algorithms = provider.signature_verification_algorithms;
     let verifier = PinnedServer { algorithms, leaf: identity.leaf.clone() };
@@ -73,7 +73,7 @@ macro_rules! check_handshake_signatures {
     };
 }
 
-/// Asks for a certificate and takes any. Each request then finds out what it is worth.
+/// Asks for a client certificate and accepts any. `auth` verifies it for each request.
 #[derive(Debug)]
 struct AnyClient {
     algorithms: WebPkiSupportedAlgorithms,
@@ -132,14 +132,14 @@ mod tests {
     use super::*;
 
     /// Makes the same identity each time it is called.
-    fn new_identity() -> impl Fn() -> Identity {
+    fn new_identity() -> impl Fn() -> TlsIdentity {
         let made = rcgen::generate_simple_self_signed(["api.test".to_owned()]).unwrap();
         let (certificate, key) = (made.cert.pem(), made.signing_key.serialize_pem());
-        move || Identity::from_pem(certificate.as_bytes(), key.as_bytes()).unwrap()
+        move || TlsIdentity::from_pem(certificate.as_bytes(), key.as_bytes()).unwrap()
     }
 
-    /// Whether each side takes the other for a replica.
-    async fn meet(caller: &Identity, keyring: &Arc<Keyring>) -> bool {
+    /// Connects the two sides, and tells whether each accepts the other as a replica.
+    async fn meet(caller: &TlsIdentity, keyring: &Arc<Keyring>) -> bool {
         let (near, far) = tokio::io::duplex(1 << 16);
         let connector = TlsConnector::from(Arc::new(peer_config(caller).unwrap()));
         let acceptor = TlsAcceptor::from(Arc::new(server_config(keyring.clone()).unwrap()));
@@ -153,7 +153,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn replicas_know_each_other_across_a_renewal_and_only_by_the_key() {
+    async fn replicas_accept_each_other_across_a_renewal_and_reject_another_key() {
         let (old, new, stranger) = (new_identity(), new_identity(), new_identity());
         let keyring = Arc::new(Keyring::new(Default::default()));
         keyring.install(old());

@@ -5,7 +5,7 @@ use anyhow::{Context, Result, bail, ensure};
 const MAGIC_64_BIT_LITTLE_ENDIAN: &[u8] = b"\x7fELF\x02\x01";
 const PT_INTERP: usize = 3;
 
-/// The architecture, by its OCI name, of a program that can run with no other file beside it.
+/// The OCI name of a statically linked program's architecture. Any other program is refused.
 pub(crate) fn static_architecture(program: &[u8]) -> Result<&'static str> {
     ensure!(program.starts_with(MAGIC_64_BIT_LITTLE_ENDIAN), "it is not a 64-bit Linux program");
     let field = |at: usize, size: usize| {
@@ -43,7 +43,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_whole_static_program_passes() {
+    fn only_a_complete_statically_linked_program_is_accepted() {
         let cause = |program: &[u8]| static_architecture(program).unwrap_err().to_string();
         assert_eq!(static_architecture(&sample(1)).unwrap(), "amd64");
         assert!(cause(&sample(3)).contains("dynamically"));

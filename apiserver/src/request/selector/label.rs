@@ -4,12 +4,12 @@
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Requirement {
     pub key: String,
-    pub test: Test,
+    pub operator: Operator,
 }
 
 /// What a term asks of a label. `=` and `!=` are sets of one.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Test {
+pub(crate) enum Operator {
     In(Vec<String>),
     NotIn(Vec<String>),
     Exists,
@@ -18,7 +18,7 @@ pub(crate) enum Test {
     LessThan(i64),
 }
 
-impl Test {
+impl Operator {
     pub fn passes(&self, value: Option<&str>) -> bool {
         let among = |values: &[String]| values.iter().any(|v| Some(v.as_str()) == value);
         let number = || value?.parse::<i64>().ok();
@@ -52,25 +52,25 @@ impl<'a> Parser<'a> {
         if !is_key(key) {
             return Err(format!("{key:?} is not a valid label key"));
         }
-        let test = if negated { Test::DoesNotExist } else { self.test()? };
-        Ok(Requirement { key: key.to_owned(), test })
+        let operator = if negated { Operator::DoesNotExist } else { self.operator()? };
+        Ok(Requirement { key: key.to_owned(), operator })
     }
 
-    fn test(&mut self) -> Result<Test, String> {
+    fn operator(&mut self) -> Result<Operator, String> {
         Ok(if self.0.is_empty() || self.0.starts_with(',') {
-            Test::Exists
+            Operator::Exists
         } else if self.eat("==") || self.eat("=") {
-            Test::In(vec![self.value()?])
+            Operator::In(vec![self.value()?])
         } else if self.eat("!=") {
-            Test::NotIn(vec![self.value()?])
+            Operator::NotIn(vec![self.value()?])
         } else if self.eat(">") {
-            Test::GreaterThan(self.number()?)
+            Operator::GreaterThan(self.number()?)
         } else if self.eat("<") {
-            Test::LessThan(self.number()?)
+            Operator::LessThan(self.number()?)
         } else if self.eat("in") {
-            Test::In(self.set()?)
+            Operator::In(self.set()?)
         } else if self.eat("notin") {
-            Test::NotIn(self.set()?)
+            Operator::NotIn(self.set()?)
         } else {
             return Err(self.expected("one of =, ==, !=, in, notin, > and <"));
         })
@@ -156,31 +156,31 @@ mod tests {
 
     fn print(terms: &[Requirement], gap: &str) -> String {
         let set = |values: &[String]| values.join(&format!("{gap},{gap}"));
-        let terms = terms.iter().map(|Requirement { key, test }| match test {
-            Test::In(values) if values.len() == 1 => format!("{key}{gap}={gap}{}", values[0]),
-            Test::NotIn(values) if values.len() == 1 => format!("{key}{gap}!={}", values[0]),
-            Test::In(values) => format!("{key} in{gap}({})", set(values)),
-            Test::NotIn(values) => format!("{key} notin{gap}({})", set(values)),
-            Test::Exists => format!("{gap}{key}{gap}"),
-            Test::DoesNotExist => format!("!{gap}{key}"),
-            Test::GreaterThan(bound) => format!("{key}>{gap}{bound}"),
-            Test::LessThan(bound) => format!("{key}{gap}<{bound}"),
+        let terms = terms.iter().map(|Requirement { key, operator }| match operator {
+            Operator::In(values) if values.len() == 1 => format!("{key}{gap}={gap}{}", values[0]),
+            Operator::NotIn(values) if values.len() == 1 => format!("{key}{gap}!={}", values[0]),
+            Operator::In(values) => format!("{key} in{gap}({})", set(values)),
+            Operator::NotIn(values) => format!("{key} notin{gap}({})", set(values)),
+            Operator::Exists => format!("{gap}{key}{gap}"),
+            Operator::DoesNotExist => format!("!{gap}{key}"),
+            Operator::GreaterThan(bound) => format!("{key}>{gap}{bound}"),
+            Operator::LessThan(bound) => format!("{key}{gap}<{bound}"),
         });
         terms.collect::<Vec<_>>().join(",")
     }
 
     fn requirement() -> impl Strategy<Value = Requirement> {
         let values = || prop::collection::vec("|in|[a-zA-Z0-9]([-_.][a-z0-9])?", 1..4);
-        let test = prop_oneof![
-            values().prop_map(Test::In),
-            values().prop_map(Test::NotIn),
-            Just(Test::Exists),
-            Just(Test::DoesNotExist),
-            (0..i64::MAX).prop_map(Test::GreaterThan),
-            (0..i64::MAX).prop_map(Test::LessThan),
+        let operator = prop_oneof![
+            values().prop_map(Operator::In),
+            values().prop_map(Operator::NotIn),
+            Just(Operator::Exists),
+            Just(Operator::DoesNotExist),
+            (0..i64::MAX).prop_map(Operator::GreaterThan),
+            (0..i64::MAX).prop_map(Operator::LessThan),
         ];
-        (r"notin|([a-z]\.io/)?[a-zA-Z]{1,3}", test)
-            .prop_map(|(key, test)| Requirement { key, test })
+        (r"notin|([a-z]\.io/)?[a-zA-Z]{1,3}", operator)
+            .prop_map(|(key, operator)| Requirement { key, operator })
     }
 
     #[test]
@@ -222,8 +222,12 @@ mod tests {
             ("a<2", [false, false, false]),
         ];
         for (selector, expected) in cases {
-            let test = parse(selector).unwrap().remove(0).test;
-            assert_eq!([None, Some("2"), Some("")].map(|v| test.passes(v)), expected, "{selector}");
+            let operator = parse(selector).unwrap().remove(0).operator;
+            assert_eq!(
+                [None, Some("2"), Some("")].map(|v| operator.passes(v)),
+                expected,
+                "{selector}"
+            );
         }
     }
 

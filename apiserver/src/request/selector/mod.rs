@@ -63,7 +63,7 @@ impl Selection {
         let metadata = row.meta();
         let label = |key: &str| Some(metadata.labels.as_ref()?.get(key)?.as_str());
         (self.namespace.is_none() || self.namespace == metadata.namespace)
-            && self.labels.iter().all(|term| term.test.passes(label(&term.key)))
+            && self.labels.iter().all(|term| term.operator.passes(label(&term.key)))
             && self.fields.iter().all(|term| {
                 (row.selectable(&term.path).unwrap_or_default() == term.value) == term.equal
             })

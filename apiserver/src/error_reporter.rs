@@ -1,14 +1,14 @@
-//! Reports faults that repeat, once each.
+//! Logs an error that keeps repeating only once.
 
 use std::error::Error;
 
 use parking_lot::Mutex;
 
-/// The latest fault of a task that keeps trying. Only a change reaches the log.
+/// Remembers the last error of a task that retries, and logs an error only if it differs.
 #[derive(Debug, Default)]
-pub(crate) struct Trouble(Mutex<Option<String>>);
+pub(crate) struct ErrorReporter(Mutex<Option<String>>);
 
-impl Trouble {
+impl ErrorReporter {
     pub fn report(&self, fault: &str) {
         let mut last = self.0.lock();
         if last.as_deref() != Some(fault) {

@@ -32,9 +32,9 @@ pub(crate) struct Change {
     at: Instant,
 }
 
-/// A version that the history does not reach.
+/// A version that is older than the history, or newer than the store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum OutOfReach {
+pub(crate) enum VersionOutOfRange {
     TooOld { oldest: Version },
     TooNew { current: Version },
 }
@@ -61,13 +61,13 @@ impl Span<'_> {
     }
 }
 
-/// The rows at one version, not yet put together: that is done outside the store's lock.
-pub(crate) struct Rewind {
+/// What is needed to rebuild the rows at one version. The work is done outside the store's lock.
+pub(crate) struct PendingSnapshot {
     current: Vec<Entry>,
     undo: Vec<Arc<Change>>,
 }
 
-impl Rewind {
+impl PendingSnapshot {
     /// The rows of `span`, in key order.
     pub fn finish(self, span: Span) -> Vec<Entry> {
         if self.undo.is_empty() {
@@ -86,14 +86,14 @@ impl Rewind {
     }
 }
 
-pub(crate) struct Log {
+pub(crate) struct WatchCache {
     rows: BTreeMap<Key, Entry>,
     version: Version,
     /// The changes up to `version`, whose versions are consecutive.
     history: VecDeque<Arc<Change>>,
 }
 
-impl Log {
+impl WatchCache {
     pub fn new(version: Version, rows: Vec<Arc<Row>>) -> Self {
         let rows = rows.into_iter().map(|row| (row.key(), Entry { version, row })).collect();
         Self { rows, version, history: VecDeque::new() }
@@ -128,19 +128,23 @@ impl Log {
     pub fn changes_after(
         &self,
         version: Version,
-    ) -> Result<impl Iterator<Item = &Arc<Change>>, OutOfReach> {
+    ) -> Result<impl Iterator<Item = &Arc<Change>>, VersionOutOfRange> {
         let behind = self.version.checked_sub(version);
-        let behind = behind.ok_or(OutOfReach::TooNew { current: self.version })?;
+        let behind = behind.ok_or(VersionOutOfRange::TooNew { current: self.version })?;
         let start = usize::try_from(behind).ok().and_then(|n| self.history.len().checked_sub(n));
         let oldest = self.version - self.history.len() as Version;
-        Ok(self.history.range(start.ok_or(OutOfReach::TooOld { oldest })?..))
+        Ok(self.history.range(start.ok_or(VersionOutOfRange::TooOld { oldest })?..))
     }
 
-    pub fn rewind(&self, version: Version, span: Span) -> Result<Rewind, OutOfReach> {
+    pub fn rewind(
+        &self,
+        version: Version,
+        span: Span,
+    ) -> Result<PendingSnapshot, VersionOutOfRange> {
         let undo = self.changes_after(version)?.cloned().collect();
         let rows = self.rows.range((span.start(), Bound::Unbounded));
         let rows = rows.take_while(|(key, _)| span.contains(key));
-        Ok(Rewind { current: rows.map(|(_, entry)| entry.clone()).collect(), undo })
+        Ok(PendingSnapshot { current: rows.map(|(_, entry)| entry.clone()).collect(), undo })
     }
 
     /// Removes the changes that are past their age, for the caller to drop outside the lock.
