@@ -1,53 +1,25 @@
 //! Chandler's provisioner, attacher, resizer and capacity tracker.
 //!
-//! `engine` explains how an event becomes a driver call. The operations are `provision` (with its
-//! `journal`), `reclaim`, `attach` and `resize`; each has a pure `plan` and a thin layer that acts.
+//! The modules are layers, and each imports only from those below it: `runtime`, `parts`, `engine`,
+//! `model`, `cache`, `clients` and `base`. `docs/architecture.md` says what each one holds.
 
-mod attach;
-mod attributes;
+mod base;
 mod cache;
-mod capability;
-mod capacity;
-pub mod clock;
-mod cluster;
-pub mod config;
-mod controller;
-mod digest;
-pub mod driver;
-pub mod election;
+mod clients;
 mod engine;
-mod events;
-mod handle;
-mod health;
-pub mod in_tree;
-mod journal;
-mod lead;
-mod metrics;
-mod names;
-mod provision;
-mod queue;
-mod reclaim;
-mod resize;
-mod rows;
-mod settings;
-#[cfg(test)]
-mod simulation;
-mod startup;
+mod model;
+mod parts;
+mod runtime;
 #[cfg(test)]
 mod testing;
-mod topology;
 
-pub use capacity::{ExtenderError, ExtenderRequest, FilterReply, HostScore, OwnerError};
-pub use controller::{Controller, Error};
-pub use handle::Handle;
-pub use settings::DEFAULT_EVENT_REFRESH;
-
-/// Property tests run the same cases every time.
-#[cfg(test)]
-fn seeded() -> proptest::test_runner::Config {
-    proptest::test_runner::Config {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Default::default()
-    }
-}
+#[doc(hidden)]
+pub use base::clock;
+pub use base::config;
+pub use cache::in_tree;
+pub use cache::settings::DEFAULT_EVENT_REFRESH;
+pub use clients::driver;
+#[doc(hidden)]
+pub use clients::election;
+pub use parts::provisioner::{ExtenderError, ExtenderRequest, FilterReply, HostScore, OwnerError};
+pub use runtime::{Controller, Error, Handle};

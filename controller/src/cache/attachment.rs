@@ -7,10 +7,10 @@ use smol_str::SmolStr;
 use super::index::Indexed;
 use super::intern::Intern;
 use super::meta::{WireMeta, non_empty, wire};
+use super::settings::Settings;
 use super::volume::WireVolumeSpec;
 use super::{CsiVolume, Meta, Record};
-use crate::cluster::{ObjectKey, Resource};
-use crate::settings::Settings;
+use crate::clients::cluster::{ObjectKey, Resource};
 
 /// An attachment of any driver: each of them holds back its PV's deletion.
 #[derive(Debug)]

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use std::sync::Arc;
 
 use super::Record;
-use crate::cluster::ObjectKey;
+use crate::clients::cluster::ObjectKey;
 
 /// A record that is compared by its namespace and name alone.
 #[derive(Debug)]

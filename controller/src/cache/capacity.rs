@@ -8,10 +8,10 @@ use serde::de::IgnoredAny;
 use smol_str::SmolStr;
 
 use super::meta::{WireMeta, wire};
+use super::settings::Settings;
+use super::topology::Segment;
 use super::{Meta, Record, Wire};
-use crate::cluster::Resource;
-use crate::settings::Settings;
-use crate::topology::Segment;
+use crate::clients::cluster::Resource;
 
 #[derive(Debug)]
 pub struct CsiDriver {

@@ -9,10 +9,10 @@ use smol_str::SmolStr;
 
 use super::intern::Intern;
 use super::meta::{Storage, WireMeta, non_empty, wire};
+use super::settings::Settings;
 use super::{AccessMode, Finalizer, Meta, Owner, Record, Source, SourceKind, VolumeMode};
-use crate::cluster::{ObjectKey, Resource};
-use crate::config::Part;
-use crate::settings::Settings;
+use crate::base::config::Part;
+use crate::clients::cluster::{ObjectKey, Resource};
 
 /// A claim of any driver: whose it is may be settled late.
 #[derive(Debug)]

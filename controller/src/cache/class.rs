@@ -7,11 +7,10 @@ use serde::Deserialize;
 use smol_str::SmolStr;
 
 use super::meta::{WireMeta, non_empty, wire};
-use super::{Meta, Owner, ReclaimPolicy, Record};
-use crate::cluster::Resource;
-use crate::provision::{Parameters, RESERVED_PREFIX};
-use crate::settings::Settings;
-use crate::topology::{Segment, cross_product};
+use super::settings::Settings;
+use super::topology::{Segment, cross_product};
+use super::{Meta, Owner, Parameters, RESERVED_PREFIX, ReclaimPolicy, Record};
+use crate::clients::cluster::Resource;
 
 /// A class of any provisioner.
 #[derive(Debug)]

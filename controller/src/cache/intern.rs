@@ -11,8 +11,9 @@ use std::sync::Arc;
 use smol_str::SmolStr;
 
 use super::AccessMode;
+use super::meta::Finalizers;
+use super::topology::Segment;
 use super::volume::VolumeTraits;
-use crate::topology::Segment;
 
 pub(super) trait Intern {
     /// An equal value, which shares its allocation with earlier ones where it can. A value that is
@@ -51,6 +52,7 @@ macro_rules! pools {
 pools! {
     SmolStr, MANY, if SmolStr::is_heap_allocated;
     Arc<[AccessMode]>, FEW;
+    Arc<Finalizers>, FEW;
     Arc<[Segment]>, MANY;
     Arc<[SmolStr]>, MANY;
     Arc<VolumeTraits>, FEW;

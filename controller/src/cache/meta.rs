@@ -1,13 +1,16 @@
 //! The metadata that every record has.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use smol_str::SmolStr;
 
 use super::intern::Intern;
-use crate::cluster::{Listed, ObjectId, ObjectKey, Uid, Version};
-use crate::names;
-use crate::settings::Settings;
+use super::settings::Settings;
+use crate::base::names;
+use crate::clients::cluster::{Listed, ObjectId, ObjectKey, Uid, Version};
 
 /// An object as kube-apiserver sends it, cut down to what is read.
 pub trait Wire: DeserializeOwned + Send {
@@ -109,12 +112,18 @@ pub struct Meta {
     /// Seconds since the Unix epoch.
     created: u32,
     pub terminating: bool,
-    /// One bit for each [`Finalizer`].
-    finalizers: u8,
+    finalizers: Arc<Finalizers>,
+}
+
+/// An object's finalizers. Few combinations occur, so records share them.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(super) struct Finalizers {
+    ours: BTreeSet<Finalizer>,
+    has_others: bool,
 }
 
 /// The finalizers that decisions tell apart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Finalizer {
     Provisioner,
     Attacher,
@@ -134,8 +143,6 @@ pub enum Owner {
 impl Finalizer {
     const ALL: [Self; 4] =
         [Self::Provisioner, Self::Attacher, Self::CloneSource, Self::SnapshotSource];
-    /// The bit for any finalizer that is not ours.
-    const FOREIGN: u8 = 1 << 7;
 
     pub fn name(self, settings: &Settings) -> &str {
         match self {
@@ -144,10 +151,6 @@ impl Finalizer {
             Self::CloneSource => names::CLONE_FINALIZER,
             Self::SnapshotSource => names::SNAPSHOT_FINALIZER,
         }
-    }
-
-    fn bit(self) -> u8 {
-        1 << self as u8
     }
 }
 
@@ -170,11 +173,13 @@ impl<L: Default> WireMeta<L> {
     }
 
     pub fn fold(&self, settings: &Settings) -> Meta {
-        let bit = |name: &SmolStr| {
-            let known =
-                Finalizer::ALL.into_iter().find(|finalizer| finalizer.name(settings) == name);
-            known.map_or(Finalizer::FOREIGN, Finalizer::bit)
-        };
+        let mut finalizers = Finalizers { ours: BTreeSet::new(), has_others: false };
+        for name in &self.finalizers {
+            match Finalizer::ALL.into_iter().find(|ours| ours.name(settings) == name) {
+                Some(ours) => drop(finalizers.ours.insert(ours)),
+                None => finalizers.has_others = true,
+            }
+        }
         let created = self
             .creation_timestamp
             .as_ref()
@@ -187,7 +192,7 @@ impl<L: Default> WireMeta<L> {
             version: self.version(),
             created: created.and_then(|time| time.as_second().try_into().ok()).unwrap_or(0),
             terminating: self.deletion_timestamp.is_some(),
-            finalizers: self.finalizers.iter().map(bit).fold(0, |bits, bit| bits | bit),
+            finalizers: Arc::new(finalizers).interned(),
         }
     }
 }
@@ -206,12 +211,13 @@ impl Meta {
     }
 
     pub fn has(&self, finalizer: Finalizer) -> bool {
-        self.finalizers & finalizer.bit() != 0
+        self.finalizers.ours.contains(&finalizer)
     }
 
     /// Whether the object would outlast the removal of `finalizer`.
     pub fn outlasts(&self, finalizer: Finalizer) -> bool {
-        !self.terminating || self.finalizers & !finalizer.bit() != 0
+        let Finalizers { ours, has_others } = &*self.finalizers;
+        !self.terminating || *has_others || ours.iter().any(|other| *other != finalizer)
     }
 }
 

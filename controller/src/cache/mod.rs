@@ -6,21 +6,27 @@
 
 mod attachment;
 mod by_key;
+pub mod capability;
 mod capacity;
 mod claim;
 mod class;
+pub mod in_tree;
 mod index;
 mod intern;
 mod meta;
+mod metadata_only;
 mod node;
+mod parameters;
 mod pod;
+mod secrets;
+pub mod settings;
 mod snapshot;
 mod source;
 mod table;
 #[cfg(test)]
 mod tests;
+pub mod topology;
 mod volume;
-mod witness;
 
 use std::sync::Arc;
 
@@ -31,8 +37,11 @@ pub use class::{Binding, Class, ClassSpec};
 pub use index::Index;
 use index::RecordIndex;
 pub use meta::{Annotations, Finalizer, Meta, MetadataOnly, Owner, Wire, WireMeta};
+pub use metadata_only::{AttributesClass, Grant, JournalObject};
 pub use node::{CsiNode, Node, Registration};
+pub use parameters::{Parameters, RESERVED_PREFIX, name_parameters, names_claim};
 pub use pod::Pod;
+pub use secrets::{SecretKind, Secrets, Tokens};
 use smol_str::SmolStr;
 pub use snapshot::{Snapshot, SnapshotContent};
 pub use source::{Source, SourceKind};
@@ -40,11 +49,15 @@ pub use table::{Awaited, Coverage, Table};
 pub use volume::{
     AccessMode, CsiVolume, DeletionSecret, ReclaimPolicy, Volume, VolumeMode, VolumePhase,
 };
-pub use witness::{AttributesClass, Grant, JournalObject};
 
-use crate::cluster::{ObjectId, ObjectKey, Resource};
-use crate::settings::Settings;
-use crate::topology::TopologyIndex;
+use self::settings::Settings;
+use self::topology::TopologyIndex;
+use crate::clients::cluster::{ObjectId, ObjectKey, Resource};
+
+/// What the log says when one of these watches is denied. Several parts can do without them.
+pub const WITHOUT_ATTACHMENTS: &str = "going on without attachments";
+pub const WITHOUT_ATTRIBUTES_CLASSES: &str =
+    "a missing VolumeAttributesClass is looked for with back-off";
 
 /// The compact form of one kind of object.
 pub trait Record: Sized + Send + Sync + 'static {
@@ -63,6 +76,8 @@ pub trait Record: Sized + Send + Sync + 'static {
 
 /// A record that has a table in the cache.
 pub trait Cached: Record {
+    const KIND: Kind;
+
     fn table(cache: &mut Cache) -> &mut Table<Self>;
     fn change(delta: Delta<Self>) -> Change;
 }
@@ -97,15 +112,38 @@ macro_rules! tables {
             $($record(Delta<$record>),)*
         }
 
+        /// Names a table.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum Kind {
+            $($record,)*
+        }
+
+        impl Kind {
+            pub fn resource(self) -> Resource {
+                match self {
+                    $(Self::$record => $record::RESOURCE,)*
+                }
+            }
+        }
+
         impl Cache {
-            /// The watched resources that have not been read yet.
-            pub fn unfilled(&self) -> Vec<Resource> {
-                let tables = [$((self.$field.coverage, $record::RESOURCE),)*];
-                tables.into_iter().filter(|(coverage, _)| *coverage == Coverage::Filling).map(|(_, resource)| resource).collect()
+            pub fn coverage(&self, kind: Kind) -> Coverage {
+                match kind {
+                    $(Kind::$record => self.$field.coverage,)*
+                }
+            }
+
+            /// See [`Table::has_answered`].
+            pub fn has_answered(&self, kind: Kind, request: u64) -> bool {
+                match kind {
+                    $(Kind::$record => self.$field.has_answered(request),)*
+                }
             }
         }
 
         $(impl Cached for $record {
+            const KIND: Kind = Kind::$record;
+
             fn table(cache: &mut Cache) -> &mut Table<Self> {
                 &mut cache.$field
             }
@@ -159,16 +197,16 @@ impl Cache {
         match change {
             Change::Attachment(delta) => indexes.attachments_by_volume.update(delta),
             Change::Claim(delta) => {
-                indexes.claims_by_class.update(delta, |claim| {
-                    claim
-                        .class
-                        .clone()
-                        .filter(|_| claim.volume.is_none())
-                        .map(|class| (class, claim.meta.id.clone()))
+                let unbound = |claim: &Claim| claim.volume.is_none();
+                indexes.claims_by_class.update(delta, |claim| match &claim.class {
+                    Some(class) if unbound(claim) => Some((class.clone(), claim.meta.id.clone())),
+                    _ => None,
                 });
-                indexes.claims_by_source.update(delta, |claim| {
-                    let source = claim.source.as_deref().filter(|_| claim.volume.is_none());
-                    source.map(|source| (source.clone(), claim.meta.id.key.clone()))
+                indexes.claims_by_source.update(delta, |claim| match claim.source.as_deref() {
+                    Some(source) if unbound(claim) => {
+                        Some((source.clone(), claim.meta.key().clone()))
+                    }
+                    _ => None,
                 });
             }
             Change::Pod(delta) => indexes.pods_by_claim.update(delta, Pod::index_pairs),

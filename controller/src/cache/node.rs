@@ -8,10 +8,10 @@ use smol_str::SmolStr;
 
 use super::intern::Intern;
 use super::meta::{WireMeta, wire};
+use super::settings::Settings;
+use super::topology::{Keys, Labels, NodeTopology};
 use super::{Meta, Record};
-use crate::cluster::Resource;
-use crate::settings::Settings;
-use crate::topology::{Keys, Labels, NodeTopology};
+use crate::clients::cluster::Resource;
 
 /// A node's labels. Any of them may become a topology key.
 #[derive(Debug)]

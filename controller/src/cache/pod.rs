@@ -8,9 +8,9 @@ use smol_str::{SmolStr, format_smolstr};
 
 use super::intern::Intern;
 use super::meta::{WireMeta, non_empty, wire};
+use super::settings::Settings;
 use super::{Meta, Record};
-use crate::cluster::{ObjectKey, Resource};
-use crate::settings::Settings;
+use crate::clients::cluster::{ObjectKey, Resource};
 
 /// A pod that uses claims. The cache holds only Pending ones.
 #[derive(Debug)]

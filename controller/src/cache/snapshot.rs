@@ -4,9 +4,9 @@ use serde::Deserialize;
 use smol_str::SmolStr;
 
 use super::meta::{WireMeta, non_empty, wire};
+use super::settings::Settings;
 use super::{Meta, Record, VolumeMode};
-use crate::cluster::{ObjectId, Resource};
-use crate::settings::Settings;
+use crate::clients::cluster::{ObjectId, Resource};
 
 #[derive(Debug)]
 pub struct Snapshot {

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
-use crate::cluster::{ObjectKey, Resource};
+use crate::clients::cluster::{ObjectKey, Resource};
 
 /// A claim's data source.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

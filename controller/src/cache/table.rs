@@ -7,9 +7,9 @@ use smol_str::SmolStr;
 use tokio::sync::oneshot;
 
 use super::by_key::ByKey;
+use super::settings::Settings;
 use super::{Delta, Record};
-use crate::cluster::{Event, ObjectKey, Version};
-use crate::settings::Settings;
+use crate::clients::cluster::{Event, ObjectKey, Version};
 
 /// How far a table can be trusted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -2,7 +2,7 @@ use futures::FutureExt;
 use serde_json::json;
 
 use super::*;
-use crate::cluster::Event;
+use crate::clients::cluster::Event;
 use crate::testing::*;
 
 #[test]
@@ -10,7 +10,7 @@ fn a_relist_yields_the_deletions_that_were_missed_and_keeps_the_indexes_right() 
     let named = |name: &str| attachment(json!({ "metadata": { "name": name } }));
     let mut fixture = Fixture::default();
     fixture.put::<Attachment>(named("kept")).put::<Attachment>(named("missed"));
-    fixture.state.ingest::<Attachment>(Event::Listing);
+    fixture.ingest::<Attachment>(Event::Listing);
     fixture.put::<Attachment>(named("kept")).put::<Attachment>(named("new"));
     let indexed = |fixture: &Fixture| {
         fixture
@@ -20,14 +20,14 @@ fn a_relist_yields_the_deletions_that_were_missed_and_keeps_the_indexes_right() 
             .collect::<Vec<_>>()
     };
     assert_eq!(indexed(&fixture), ["kept", "missed", "new"]);
-    fixture.state.ingest::<Attachment>(Event::Listed);
+    fixture.ingest::<Attachment>(Event::Listed);
     assert_eq!(indexed(&fixture), ["kept", "new"]);
 }
 
 #[test]
 fn a_writer_is_woken_by_its_version_or_by_the_deletion() {
     let (mut fixture, key) = (Fixture::default(), claim_id().key);
-    fixture.put::<Claim>(claim(json!({}))).state.ingest::<Claim>(Event::Following);
+    fixture.put::<Claim>(claim(json!({}))).ingest::<Claim>(Event::Following);
     let claims = &mut fixture.state.cache.claims;
     let version = claims.get(&key).unwrap().meta.version.clone();
     assert!(claims.when_seen(&key, Awaited::Version(version.clone())).is_none());
@@ -64,7 +64,7 @@ fn a_change_between_versions_beyond_64_bits_is_seen() {
     for (version, size) in [("18446744073709551616", 1), ("18446744073709551617", 2)] {
         let spec = json!({ "resources": { "requests": { "storage": size.to_string() } } });
         let object = claim(json!({ "metadata": { "resourceVersion": version }, "spec": spec }));
-        fixture.state.ingest::<Claim>(Event::Put(serde_json::from_value(object).unwrap()));
+        fixture.ingest::<Claim>(Event::Put(serde_json::from_value(object).unwrap()));
         let cached = fixture.state.cache.claims.get(&claim_id().key).unwrap();
         assert_eq!((cached.meta.version.as_str(), cached.request), (version, Ok(size)));
     }

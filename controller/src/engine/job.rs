@@ -6,26 +6,23 @@ use std::time::Duration;
 
 use chandler_crds::Reason;
 use parking_lot::Mutex;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 use tracing::warn;
 
 use super::{Context, State};
-use crate::cache::{Awaited, Cached, Finalizer, Meta, MetadataOnly, Record};
-use crate::cluster::{Api, ApiError, ObjectKey, Patch, Refusal, Resource, Version};
-use crate::driver::{Driver, DriverError};
-use crate::election::Term;
-use crate::queue::{Failure, Key};
-use crate::settings::Settings;
+use crate::cache::settings::Settings;
+use crate::cache::{Awaited, Cached, Meta, MetadataOnly, Record};
+use crate::clients::cluster::{Api, ApiError, ObjectKey, Patch, Resource, Version};
+use crate::clients::driver::{Driver, DriverError};
+use crate::clients::election::Term;
+use crate::model::queue::{Failure, Item, Key};
 
 /// How long an operation waits for the watch to show its writes. Past that the watch is stalled,
 /// and the guards on each write keep a plan made from the old record harmless.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// How an attempt ended. Either way the operation is planned again.
-pub type Outcome = Result<(), Failure>;
 
 pub struct Job {
     pub context: Arc<Context>,
@@ -36,18 +33,23 @@ pub struct Job {
     pub attempt: u32,
     /// How many attempts with the present intent have failed.
     pub failures: u32,
-    pub(super) key: Key,
-    pub(super) writes: Mutex<Vec<Write>>,
+    pub key: Key,
+    writes: Mutex<Vec<UnseenWrite>>,
 }
 
 /// A write that the cache has yet to show.
-pub(super) struct Write {
+struct UnseenWrite {
     seen: oneshot::Receiver<()>,
     key: ObjectKey,
     forget: fn(&mut State, &ObjectKey),
 }
 
 impl Job {
+    pub fn new(context: Arc<Context>, api: Api, term: Term, key: Key, item: &Item) -> Self {
+        let (attempt, failures) = (item.attempts, item.failures);
+        Self { context, api, term, attempt, failures, key, writes: Mutex::default() }
+    }
+
     pub fn settings(&self) -> &Settings {
         &self.context.settings
     }
@@ -91,7 +93,7 @@ impl Job {
     fn set_calling_driver(&self, calling: bool) {
         self.with(|state| {
             state.queue.set_calling_driver(&self.key, calling);
-            state.mark(&self.key);
+            state.mark_row_dirty(&self.key);
         });
     }
 
@@ -113,7 +115,7 @@ impl Job {
     }
 
     /// Creates a cluster-scoped object.
-    pub async fn create<R: Cached>(&self, object: &Value) -> Result<(), ApiError> {
+    pub async fn create<R: Cached>(&self, object: &impl Serialize) -> Result<(), ApiError> {
         let reply: MetadataOnly = self.api.create(R::RESOURCE, "", object).await?;
         self.expect_arrival::<R>(&reply.metadata.fold(self.settings()));
         Ok(())
@@ -141,6 +143,21 @@ impl Job {
         Ok(record)
     }
 
+    /// Patches an object's status, built-in or custom. With `guard`, the object must still be at
+    /// that version.
+    pub async fn patch_status<R: Cached>(
+        &self,
+        known: &Meta,
+        body: Value,
+        guard: Option<&Version>,
+    ) -> Result<R, ApiError> {
+        let patch = Patch::Status(body);
+        match guard {
+            Some(version) => self.patch(known, patch.guarded_by(version)).await,
+            None => self.patch(known, patch).await,
+        }
+    }
+
     /// Patches an object only if it is still as the decision saw it.
     pub async fn patch_guarded<R: Cached>(
         &self,
@@ -150,41 +167,9 @@ impl Job {
         self.patch(known, patch.guarded_by(&known.version)).await
     }
 
-    /// Adds a finalizer without touching the others.
-    pub async fn add_finalizer<R: Cached>(
-        &self,
-        known: &Meta,
-        finalizer: Finalizer,
-    ) -> Result<(), ApiError> {
-        let addition = json!({ "metadata": { "finalizers": [finalizer.name(self.settings())] } });
-        self.patch::<R>(known, Patch::Strategic(addition)).await.map(drop)
-    }
-
-    /// Removes a finalizer without touching the others. An object that is gone needs nothing.
-    /// With `guard`, the object must still be at that version.
-    pub async fn remove_finalizer<R: Cached>(
-        &self,
-        known: &Meta,
-        finalizer: Finalizer,
-        guard: Option<&Version>,
-    ) -> Result<(), ApiError> {
-        let removal = json!({ "metadata": { "$deleteFromPrimitiveList/finalizers": [finalizer.name(self.settings())] } });
-        let patch = guard.into_iter().fold(Patch::Strategic(removal), Patch::guarded_by);
-        match self.patch::<R>(known, patch).await {
-            Err(error) if error.refusal != Refusal::NotFound => return Err(error),
-            Ok(record) if record.meta().outlasts(finalizer) => {}
-            // A write that ends in the object's deletion answers with the version before it.
-            Ok(record) => {
-                self.expect::<R>(known.key(), Awaited::LaterThan(record.meta().version.clone()))
-            }
-            Err(_) => self.expect::<R>(known.key(), Awaited::LaterThan(known.version.clone())),
-        }
-        Ok(())
-    }
-
     /// Holds the operation back, once it ends, until the cache shows a cached object as `awaited`.
     /// So no plan is older than its operation's own writes.
-    fn expect<R: Cached>(&self, key: &ObjectKey, awaited: Awaited) {
+    pub(super) fn expect<R: Cached>(&self, key: &ObjectKey, awaited: Awaited) {
         if self.with(|state| R::table(&mut state.cache).get(key).is_some()) {
             self.wait_for::<R>(key, awaited);
         }
@@ -199,14 +184,15 @@ impl Job {
         if let Some(seen) = self.with(|state| R::table(&mut state.cache).when_seen(key, awaited)) {
             let forget =
                 |state: &mut State, key: &ObjectKey| R::table(&mut state.cache).forget_waiters(key);
-            self.writes.lock().push(Write { seen, key: key.clone(), forget });
+            self.writes.lock().push(UnseenWrite { seen, key: key.clone(), forget });
         }
     }
 
-    pub(super) async fn settle(&self) {
+    /// Waits until the cache shows the attempt's writes.
+    pub async fn settle(&self) {
         let deadline = Instant::now() + SETTLE_TIMEOUT;
         let writes = std::mem::take(&mut *self.writes.lock());
-        for Write { seen, key, forget } in writes {
+        for UnseenWrite { seen, key, forget } in writes {
             if timeout_at(deadline, seen).await.is_err() {
                 self.with(|state| forget(state, &key));
             }
@@ -233,7 +219,7 @@ impl Job {
             Ok(Some(secret)) => secret.data.unwrap_or_default(),
             Ok(None) => return Err(unreadable("does not exist")),
             Err(error) if error.is_denied() => {
-                return Err(unreadable(&format!("cannot be read: {}", error.discreet())));
+                return Err(unreadable(&format!("cannot be read: {}", error.redacted())));
             }
             Err(error) => return Err(error.into()),
         };

@@ -1,39 +1,44 @@
-//! Joins the cache, the queue and the operations: watches -> cache -> plan -> queue -> act.
+//! What every part works with: the state, a view of it to plan from, and a job to act with.
 //!
 //! All state sits in one [`State`] behind one lock that is never held across an await. An event
 //! changes the cache and, under the same lock, plans every operation that it concerns. A plan
 //! reads through a [`View`], which notes what was read, so a blocked operation is woken by
 //! exactly the objects that it waits for and no wake-up can be lost. A [`Job`] then does the I/O.
 
-mod feeds;
+pub mod attributes;
+pub mod events;
+mod expansion;
+mod finalizers;
 mod job;
+pub mod metrics;
 mod plan;
 mod reminders;
+mod rows;
 mod state;
 mod takeover;
-mod triggers;
 mod view;
-mod worker;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use feeds::{catch_up, feeds};
-pub use job::{Job, Outcome};
+pub use expansion::ExpansionPromise;
+pub use finalizers::FinalizerEdit;
+pub use job::Job;
 use parking_lot::Mutex;
-pub use plan::{Halt, Plan, Work};
+pub use plan::{Halt, Plan, Planner, Work};
+pub use rows::Rows;
 pub use state::{Lead, Signals, State};
 pub use takeover::Takeover;
 use tokio::sync::RwLock;
 pub use view::View;
-pub use worker::{Drained, run_timers, work};
 
-use crate::cluster::Api;
-use crate::config::Part;
-use crate::driver::Driver;
-use crate::events::Events;
-use crate::metrics::Metrics;
-use crate::settings::Settings;
+use self::events::Events;
+use self::metrics::Metrics;
+use crate::base::config::Part;
+use crate::cache::settings::Settings;
+use crate::clients::cluster::Api;
+use crate::clients::driver::Driver;
+use crate::model::capacity::Tracker;
 
 /// What every task of the controller shares.
 pub struct Context {
@@ -81,5 +86,10 @@ impl Context {
     /// Runs `action` under the lock.
     pub fn with<T>(&self, action: impl FnOnce(&mut State) -> T) -> T {
         action(&mut self.state.lock())
+    }
+
+    /// The same for the capacity tracker, if there is one.
+    pub fn with_tracker<T>(&self, action: impl FnOnce(&mut Tracker) -> T) -> Option<T> {
+        self.with(|state| state.provisioner.capacity.as_mut().map(action))
     }
 }

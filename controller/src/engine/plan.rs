@@ -1,21 +1,21 @@
-//! What a decision can be, and which function makes it for each key.
+//! What a decision can be.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 use chandler_crds::{Phase, Reason};
-use futures::FutureExt;
-use futures::future::BoxFuture;
 use smol_str::SmolStr;
 
-use super::{Job, Outcome, View};
-use crate::config::Retry;
-use crate::events::Notice;
-use crate::queue::{Key, Now, Problem, Readiness, Share};
-use crate::{attach, journal, provision, reclaim, resize};
+use super::View;
+use super::events::Notice;
+use crate::base::config::Retry;
+use crate::model::queue::{Flow, Key, Now, Problem, Readiness};
 
 /// The next step, or why there is none. It is a `Result` so that a plan can stop with `?`.
 pub type Plan<S> = Result<Work<S>, Halt>;
+
+/// Plans any operation. The queue needs only the outcome, and the step is planned again to run it.
+pub type Planner = fn(&View, &Key) -> Result<Readiness, Halt>;
 
 #[derive(Debug)]
 pub enum Halt {
@@ -84,9 +84,9 @@ impl<S> Work<S> {
     }
 
     /// Takes its turn among the operations of this class and namespace.
-    pub fn shared(mut self, class: Option<&SmolStr>, namespace: Option<&SmolStr>) -> Self {
+    pub fn in_flow(mut self, class: Option<&SmolStr>, namespace: Option<&SmolStr>) -> Self {
         let [class, namespace] = [class, namespace].map(|name| name.cloned().unwrap_or_default());
-        self.readiness.share = Share { class, namespace };
+        self.readiness.flow = Flow { class, namespace };
         self
     }
 
@@ -96,48 +96,7 @@ impl<S> Work<S> {
         self
     }
 
-    fn map<T>(self, wrap: impl FnOnce(S) -> T) -> Work<T> {
+    pub fn map<T>(self, wrap: impl FnOnce(S) -> T) -> Work<T> {
         Work { step: wrap(self.step), readiness: self.readiness }
-    }
-}
-
-/// A step of any operation.
-pub(super) enum Step {
-    Provision(provision::Step),
-    Reclaim(reclaim::Step),
-    ReleaseSource(provision::ReleaseSource),
-    DropReport(provision::DropReport),
-    Attach(attach::Step),
-    Expand(resize::ExpandStep),
-    Modify(resize::ModifyStep),
-}
-
-pub(super) fn plan(view: &View, key: &Key) -> Plan<Step> {
-    Ok(match key {
-        Key::Provision(claim) => provision::plan(view, claim)?.map(Step::Provision),
-        Key::Reclaim(volume) => reclaim::plan(view, volume)?.map(Step::Reclaim),
-        Key::ReleaseSource(source) => {
-            provision::plan_release(view, source)?.map(Step::ReleaseSource)
-        }
-        Key::Journal(object) => return Err(journal::report_unreadable(view, object)),
-        Key::PossibleLeak(id) => provision::plan_report(view, id)?.map(Step::DropReport),
-        Key::Attachment(attachment) => attach::plan(view, attachment)?.map(Step::Attach),
-        Key::ReleaseVolume(volume) => attach::plan_release(view, volume)?.map(Step::Attach),
-        Key::Expand(claim) => resize::plan_expand(view, claim)?.map(Step::Expand),
-        Key::Modify(claim) => resize::plan_modify(view, claim)?.map(Step::Modify),
-    })
-}
-
-impl Step {
-    pub(super) fn run(self, job: &Job) -> BoxFuture<'_, Outcome> {
-        match self {
-            Self::Provision(step) => step.run(job).boxed(),
-            Self::Reclaim(step) => step.run(job).boxed(),
-            Self::ReleaseSource(step) => step.run(job).boxed(),
-            Self::DropReport(step) => step.run(job).boxed(),
-            Self::Attach(step) => step.run(job).boxed(),
-            Self::Expand(step) => step.run(job).boxed(),
-            Self::Modify(step) => step.run(job).boxed(),
-        }
     }
 }

@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use super::plan::plan;
+use super::events::{EventReason, Notice};
 use super::{Halt, State, View};
-use crate::events::{EventReason, Notice};
-use crate::queue::{Item, Key, Stage};
+use crate::model::queue::{Item, Key, Stage};
 
 impl State {
     /// Called once in every `period`.
-    pub(super) fn repeat_events(&self, period: Duration) {
+    pub fn repeat_events(&self, period: Duration) {
         for (key, item) in self.queue.iter() {
             let notice = match item.stage {
                 Stage::Waiting(_) => self.notice_of_wait(key),
@@ -26,7 +25,7 @@ impl State {
     }
 
     fn notice_of_wait(&self, key: &Key) -> Option<Notice> {
-        match plan(&View::new(self), key) {
+        match (self.planner)(&View::new(self), key) {
             Err(Halt::Wait { notice: Some(notice), .. }) => Some(*notice),
             _ => None,
         }

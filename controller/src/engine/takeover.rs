@@ -26,11 +26,11 @@ impl Takeover {
 
     /// For how much longer the predecessor's calls count as running.
     pub fn calls_left(self) -> Option<Duration> {
-        crate::clock::time_until(self.calls_end)
+        crate::base::clock::time_until(self.calls_end)
     }
 
     /// For how much longer a detach may be late because of them.
     pub fn detaches_left(self) -> Option<Duration> {
-        crate::clock::time_until(self.calls_end + DETACH_TIME)
+        crate::base::clock::time_until(self.calls_end + DETACH_TIME)
     }
 }

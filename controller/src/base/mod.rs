@@ -1,0 +1,6 @@
+//! What depends on nothing else in the crate.
+
+pub mod clock;
+pub mod config;
+pub mod digest;
+pub mod names;

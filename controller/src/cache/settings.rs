@@ -1,0 +1,124 @@
+//! What is fixed once the driver and the cluster have been asked.
+
+use std::time::Duration;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use smol_str::SmolStr;
+
+use super::in_tree::InTreePlugin;
+use super::topology::Segment;
+use crate::base::config::{Config, Part};
+use crate::clients::cluster::{Resource, Uid};
+use crate::clients::driver::Capabilities;
+
+/// Half of the hour for which kube-apiserver keeps an event by default.
+pub const DEFAULT_EVENT_REFRESH: Duration = Duration::from_secs(30 * 60);
+
+/// The configuration, joined with what start-up found out.
+#[derive(Debug)]
+pub struct Settings {
+    pub config: Config,
+    /// The driver's name.
+    pub driver: SmolStr,
+    pub capabilities: Capabilities,
+    /// The configured parts that this driver can use.
+    pub parts: Vec<Part>,
+    /// The cluster's version of VolumeAttributesClass; `None` while the feature is off.
+    pub attributes_classes: Option<Resource>,
+    /// Set in per-node mode.
+    pub node: Option<LocalNode>,
+    /// The in-tree plugin that Kubernetes migrates to this driver, if there is one.
+    pub in_tree: Option<InTreePlugin>,
+    /// The finalizer that the attacher puts on attachments and volumes.
+    pub attacher_finalizer: String,
+    /// Marks the volumes that this run of the process provisions.
+    pub identity: String,
+    /// The owner of the native capacity objects.
+    pub capacity_owner: Option<OwnerReference>,
+    pub started: k8s_openapi::jiff::Timestamp,
+    /// How often a warning event is written again while its reason holds.
+    pub event_refresh: Duration,
+    /// The deadline of ControllerExpandVolume.
+    pub resize_timeout: Duration,
+    /// The deadline of ControllerModifyVolume.
+    pub modify_timeout: Duration,
+}
+
+/// The node that a per-node instance serves.
+#[derive(Clone, Debug)]
+pub struct LocalNode {
+    pub name: SmolStr,
+    /// The driver's ID for it.
+    pub id: SmolStr,
+    pub segment: Segment,
+}
+
+impl Settings {
+    pub fn new(
+        config: Config,
+        driver: SmolStr,
+        capabilities: Capabilities,
+        attributes_classes: Option<Resource>,
+        node: Option<LocalNode>,
+    ) -> Self {
+        let resizes =
+            capabilities.controller_expand || capabilities.node_expand || capabilities.modify;
+        let usable = |part: &Part| match part {
+            Part::Provisioner => capabilities.create_delete,
+            Part::Attacher => true,
+            Part::Resizer => resizes,
+        };
+        let started = crate::base::clock::now();
+        let node_suffix = node.as_ref().map(|node| format!("-{}", node.name)).unwrap_or_default();
+        Self {
+            parts: config.parts.iter().copied().filter(usable).collect(),
+            in_tree: InTreePlugin::migrated_to(&driver),
+            attacher_finalizer: format!(
+                "external-attacher/{}",
+                crate::clients::election::sanitize_name(&driver)
+            ),
+            identity: format!(
+                "{}-{}-{driver}{node_suffix}",
+                started.as_millisecond(),
+                fastrand::u16(..10_000)
+            ),
+            capacity_owner: None,
+            started,
+            event_refresh: DEFAULT_EVENT_REFRESH,
+            resize_timeout: config.resizer.common.timeout,
+            modify_timeout: config.resizer.common.timeout,
+            config,
+            driver,
+            capabilities,
+            attributes_classes,
+            node,
+        }
+    }
+
+    pub fn runs(&self, part: Part) -> bool {
+        self.parts.contains(&part)
+    }
+
+    /// Whether the cluster has VolumeAttributesClasses, and the driver can apply them.
+    pub fn uses_attributes_classes(&self) -> bool {
+        self.attributes_classes.is_some() && self.capabilities.modify
+    }
+
+    /// Whether requests carry topology and PVs get node affinity.
+    pub fn uses_topology(&self) -> bool {
+        self.capabilities.topology && self.config.gates.topology
+    }
+
+    /// The name of a claim's volume, both in the backend and as a PV.
+    pub fn volume_name(&self, claim: &Uid) -> SmolStr {
+        let prefix = &self.config.provisioner.volume_name_prefix;
+        match self.config.provisioner.volume_name_uuid_length {
+            None => smol_str::format_smolstr!("{prefix}-{claim}"),
+            Some(length) => {
+                let digits: String =
+                    claim.to_string().chars().filter(|&c| c != '-').take(length).collect();
+                smol_str::format_smolstr!("{prefix}-{digits}")
+            }
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! Talks to kube-apiserver: bounded requests, and watches that decode into the caller's types.
+//!
+//! This sits on [`kube::Client`] rather than on `kube::Api` and `kube::runtime`, which decode
+//! whole objects. Here a reply is read straight into the few fields that its caller needs.
+
+mod api;
+mod error;
+mod event;
+mod object;
+mod resource;
+mod throttle;
+mod version;
+mod watch;
+
+#[cfg(test)]
+mod tests;
+
+pub use api::{Api, Patch, Query};
+pub use error::{ApiError, ErrorKind};
+pub use event::NewEvent;
+pub use object::{ObjectId, ObjectKey, Uid};
+pub use resource::Resource;
+pub use version::Version;
+pub use watch::{Event, Listed, Need, Watch};

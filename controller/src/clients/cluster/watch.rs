@@ -1,0 +1,329 @@
+//! Lists a resource page by page, then follows it, for as long as it is polled.
+//!
+//! Only a watch that ran to its timeout is resumed. During any other gap etcd may have been
+//! restored, and kube-apiserver accepts a version of the lost history without a word, whether it
+//! lies in the future or has been given out again.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use http_body_util::BodyExt;
+use kube::client::Body;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, sleep, timeout};
+use tracing::{debug, error, info, warn};
+
+use super::api::Request;
+use super::error::Status;
+use super::{Api, ApiError, ErrorKind, Query, Version};
+use crate::base::config::Retry;
+
+/// The server ends a watch after this many seconds, plus up to as many again.
+const WATCH_SECONDS: u32 = 240;
+/// How far from its timeout a watch may end, and how soon the next must then be open.
+const SLACK: Duration = Duration::from_secs(5);
+/// Bookmarks come every minute, so a longer silence means a dead connection.
+const MAX_SILENCE: Duration = Duration::from_secs(150);
+const RETRY: Retry = Retry { start: Duration::from_millis(100), max: Duration::from_secs(3) };
+/// For a resource that is not granted or not installed, which may change at any time.
+const RETRY_DENIED: Retry =
+    Retry { start: Duration::from_millis(500), max: Duration::from_secs(30) };
+
+/// What a watch decodes objects into. It must also accept a bookmark's nearly empty object.
+pub trait Listed: DeserializeOwned {
+    fn resource_version(&self) -> &str;
+}
+
+/// What a watch tells its owner.
+pub enum Event<T> {
+    /// A list begins. Whatever is not put before `Listed` was deleted in the meantime.
+    Listing,
+    Put(T),
+    Deleted(T),
+    Listed,
+    /// The list is complete and changes are flowing.
+    Following,
+    /// The resource is not granted or not installed. A required one that has been followed before
+    /// is only waited for.
+    Denied,
+}
+
+/// What it means when a resource is denied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    /// Nothing works without it, so it is waited for.
+    Required,
+    /// The text says what happens without it.
+    Optional(&'static str),
+}
+
+/// A list and watch that recovers from every failure.
+pub struct Watch {
+    api: Api,
+    query: Query,
+    need: Need,
+    poll_interval: Duration,
+    /// The last version that was listed or watched.
+    version: Option<Version>,
+    next: Next,
+    has_followed: bool,
+    failures: u32,
+    /// The failure that was last logged, so that a lasting one takes one line.
+    reported: Option<ErrorKind>,
+}
+
+/// How the next attempt begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Next {
+    List,
+    /// With a watch from the last version, which must be open by this time.
+    Resume(Instant),
+    /// The watch could not be opened. A list is due once it can, and would be wasted until then.
+    Probe,
+}
+
+#[derive(Deserialize)]
+struct Line<T> {
+    #[serde(rename = "type")]
+    change: EventType,
+    object: T,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+enum EventType {
+    Added,
+    Modified,
+    Deleted,
+    Bookmark,
+    Error,
+}
+
+impl Watch {
+    pub fn new(api: &Api, query: Query, need: Need) -> Self {
+        let poll_interval = Duration::from_mins(1);
+        Self {
+            api: api.background(),
+            query,
+            need,
+            poll_interval,
+            version: None,
+            next: Next::List,
+            has_followed: false,
+            failures: 0,
+            reported: None,
+        }
+    }
+
+    /// Sets the gap between lists of an optional resource that may be listed but not watched.
+    pub fn polling_every(self, poll_interval: Duration) -> Self {
+        Self { poll_interval, ..self }
+    }
+
+    /// Starts with a fresh list, also when it is called again after being dropped.
+    pub async fn run<T: Listed>(&mut self, mut emit: impl FnMut(Event<T>)) -> Infallible {
+        let went_back = self.api.went_back.clone();
+        loop {
+            tokio::select! {
+                biased;
+                // Forgetting the version keeps this watch from raising the same alarm again.
+                () = went_back.notified() => self.version = None,
+                never = self.keep_following(&mut emit) => return never,
+            }
+        }
+    }
+
+    async fn keep_following<T: Listed>(&mut self, emit: &mut impl FnMut(Event<T>)) -> Infallible {
+        self.next = Next::List;
+        loop {
+            let started = Instant::now();
+            let result = self.list_and_follow(emit).await;
+            // A stream that ends at once, cleanly or not, must not spin.
+            self.failures =
+                if started.elapsed() > RETRY.max { 0 } else { self.failures.saturating_add(1) };
+            let retry = match result {
+                Ok(()) => RETRY,
+                Err(error) => self.recover(&error, emit),
+            };
+            sleep(retry.gap(self.failures)).await;
+        }
+    }
+
+    fn recover<T>(&mut self, error: &ApiError, emit: &mut impl FnMut(Event<T>)) -> Retry {
+        if error.kind == ErrorKind::Expired {
+            debug!(resource = %self.query.resource, "the watch expired; listing again");
+            self.next = Next::List;
+            return RETRY;
+        }
+        let is_news = self.reported.replace(error.kind) != Some(error.kind);
+        match (error.is_denied(), self.need) {
+            (true, Need::Optional(consequence)) => {
+                if is_news {
+                    info!("{consequence}: {error}");
+                }
+                emit(Event::Denied);
+                let may_list = std::mem::replace(&mut self.next, Next::List) != Next::List;
+                let poll = Retry { start: self.poll_interval, max: self.poll_interval };
+                // One refusal may come from a kube-apiserver that has yet to load its roles.
+                return if may_list && !is_news { poll } else { RETRY_DENIED };
+            }
+            (true, Need::Required) => {
+                if is_news {
+                    error!("waiting for a missing right: {error}");
+                }
+                if !self.has_followed {
+                    emit(Event::Denied);
+                }
+            }
+            (false, _) if is_news => warn!("waiting for kube-apiserver: {error}"),
+            (false, _) => {}
+        }
+        RETRY
+    }
+
+    async fn list_and_follow<T: Listed>(
+        &mut self,
+        emit: &mut impl FnMut(Event<T>),
+    ) -> Result<(), ApiError> {
+        let open_by = match self.next {
+            Next::List => {
+                self.list(emit).await?;
+                // However slow, or a slow kube-apiserver would be listed for ever.
+                None
+            }
+            Next::Resume(open_by) => Some(open_by),
+            Next::Probe => Some(Instant::now()),
+        };
+        let (request, lifetime) = self.request();
+        self.next = Next::Probe;
+        let response = self.api.open(&request).await?;
+        self.next = Next::List;
+        if open_by.is_some_and(|open_by| open_by <= Instant::now()) {
+            return Ok(());
+        }
+        if self.reported.take().is_some() {
+            info!(resource = %self.query.resource, "the watch is up");
+        }
+        self.has_followed = true;
+        emit(Event::Following);
+
+        let end = Instant::now() + lifetime;
+        self.follow(&request, response, lifetime, emit).await?;
+        if Instant::now() + SLACK >= end {
+            self.next = Next::Resume(end + SLACK);
+        }
+        Ok(())
+    }
+
+    /// Opens one watch, which starts with the present objects and so needs no list. Returns when
+    /// it ends.
+    pub async fn follow_once<T: Listed>(
+        &mut self,
+        mut emit: impl FnMut(Event<T>),
+    ) -> Result<(), ApiError> {
+        self.version = None;
+        let (request, lifetime) = self.request();
+        let response = self.api.open(&request).await?;
+        self.follow(&request, response, lifetime, &mut emit).await
+    }
+
+    /// A watch from the last version, and how long kube-apiserver will keep it open.
+    fn request(&self) -> (Request, Duration) {
+        let seconds = WATCH_SECONDS + fastrand::u32(..WATCH_SECONDS);
+        let parameters = [
+            ("watch", "true"),
+            ("allowWatchBookmarks", "true"),
+            ("resourceVersion", self.version.as_ref().map_or("", Version::as_str)),
+            ("timeoutSeconds", &seconds.to_string()),
+        ];
+        let accept =
+            "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+        let request = self.query.request("watch", &parameters, accept);
+        (request, Duration::from_secs(seconds.into()))
+    }
+
+    /// Returns when kube-apiserver ends the stream.
+    async fn follow<T: Listed>(
+        &mut self,
+        request: &Request,
+        response: http::Response<Body>,
+        lifetime: Duration,
+        emit: &mut impl FnMut(Event<T>),
+    ) -> Result<(), ApiError> {
+        // Without a watch cache there are no bookmarks. HTTP/2 has its pings then.
+        let has_pings = response.version() == http::Version::HTTP_2;
+        let mut patience = if has_pings { lifetime + SLACK } else { MAX_SILENCE };
+        let silent = |_| request.error(ErrorKind::Unknown, "the connection has gone silent");
+        let (mut body, mut partial) = (response.into_body(), Vec::new());
+        while let Some(frame) = timeout(patience, body.frame()).await.map_err(silent)? {
+            let frame = frame.map_err(|error| request.transport_error(&error))?;
+            let Some(chunk) = frame.data_ref() else { continue };
+            let mut start = 0;
+            for end in memchr::memchr_iter(b'\n', chunk) {
+                partial.extend_from_slice(&chunk[start..end]);
+                if self.dispatch(&partial, emit)? == EventType::Bookmark {
+                    patience = MAX_SILENCE;
+                }
+                partial.clear();
+                start = end + 1;
+            }
+            partial.extend_from_slice(&chunk[start..]);
+        }
+        Ok(())
+    }
+
+    async fn list<T: Listed>(&mut self, emit: &mut impl FnMut(Event<T>)) -> Result<(), ApiError> {
+        let mut page = self.api.page(&self.query, "").await?;
+        let version = Version::from(page.metadata.resource_version.as_str());
+        if let Some(last) = self.version.take().filter(|last| version.is_before(last)) {
+            warn!(
+                resource = %self.query.resource,
+                "the resource version went back from {last} to {version}, as after a restore of etcd; \
+                 listing everything again"
+            );
+            self.api.went_back.notify_waiters();
+        }
+        emit(Event::Listing);
+        loop {
+            page.items.into_iter().flatten().map(Event::Put).for_each(&mut *emit);
+            if page.metadata.next.is_empty() {
+                emit(Event::Listed);
+                self.version = Some(version);
+                return Ok(());
+            }
+            page = self.api.page(&self.query, &page.metadata.next).await?;
+        }
+    }
+
+    fn dispatch<T: Listed>(
+        &mut self,
+        line: &[u8],
+        emit: &mut impl FnMut(Event<T>),
+    ) -> Result<EventType, ApiError> {
+        let (change, object) = match serde_json::from_slice::<Line<T>>(line) {
+            Ok(Line { change: EventType::Error, .. }) | Err(_) => {
+                return Err(self.stream_error(line));
+            }
+            Ok(Line { change, object }) => (change, object),
+        };
+        self.version = Some(object.resource_version().into());
+        match change {
+            EventType::Added | EventType::Modified => emit(Event::Put(object)),
+            EventType::Deleted => emit(Event::Deleted(object)),
+            EventType::Bookmark | EventType::Error => {}
+        }
+        Ok(change)
+    }
+
+    fn stream_error(&self, line: &[u8]) -> ApiError {
+        match serde_json::from_slice::<Line<Status>>(line) {
+            Ok(Line { change: EventType::Error, object }) => {
+                ApiError::from_status("watch", self.query.resource, &object)
+            }
+            _ => {
+                ApiError::new(ErrorKind::Unknown, "watch", self.query.resource, "unreadable event")
+            }
+        }
+    }
+}

@@ -1,0 +1,257 @@
+//! Kubernetes events, written on a lane of their own so that they never hold up an operation.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::de::IgnoredAny;
+use serde_json::json;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep};
+use tracing::{debug, warn};
+
+use crate::base::config::Part;
+use crate::cache::settings::Settings;
+use crate::clients::cluster::{
+    Api, ApiError, ErrorKind, NewEvent, ObjectId, ObjectKey, Patch, Resource,
+};
+
+/// Past this many waiting events of one severity, new ones are dropped.
+const MAX_WAITING: usize = 10_000;
+/// Routine events wait for operations to pause this long, so that a burst gets kube-apiserver first.
+const LULL: Duration = Duration::from_millis(500);
+/// They wait no longer than this.
+const MAX_DELAY: Duration = Duration::from_secs(15);
+/// A repeat within this time raises the count of the earlier event.
+const FOLD_WINDOW: Duration = Duration::from_mins(10);
+const MAX_REMEMBERED: usize = 2048;
+
+/// The reasons of the Go sidecars' events, under the names that they are written with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum EventReason {
+    Provisioning,
+    ProvisioningSucceeded,
+    ProvisioningFailed,
+    VolumeFailedDelete,
+    Resizing,
+    FileSystemResizeRequired,
+    VolumeResizeSuccessful,
+    VolumeResizeFailed,
+    VolumeModify,
+    VolumeModifySuccessful,
+    VolumeModifyCanceled,
+    VolumeModifyFailed,
+    /// Ours: a PV in in-tree form, which is not served.
+    InTreeVolume,
+    /// Ours: a request was given up, and may have left something in the backend.
+    PossibleLeak,
+    /// Ours: the new volume is not where the claim's pod is to run.
+    VolumeUnreachable,
+}
+
+impl EventReason {
+    pub fn on_claim(self, claim: &ObjectId, message: impl ToString) -> Notice {
+        Notice {
+            resource: Resource::CLAIMS,
+            object: claim.clone(),
+            reason: self,
+            message: message.to_string(),
+        }
+    }
+
+    pub fn on_volume(self, volume: &ObjectId, message: impl ToString) -> Notice {
+        Notice { resource: Resource::VOLUMES, ..self.on_claim(volume, message) }
+    }
+
+    fn is_warning(self) -> bool {
+        use EventReason::*;
+        match self {
+            ProvisioningFailed | VolumeFailedDelete | VolumeResizeFailed | VolumeModifyFailed
+            | InTreeVolume | PossibleLeak | VolumeUnreachable => true,
+            Provisioning
+            | ProvisioningSucceeded
+            | Resizing
+            | FileSystemResizeRequired
+            | VolumeResizeSuccessful
+            | VolumeModify
+            | VolumeModifySuccessful
+            | VolumeModifyCanceled => false,
+        }
+    }
+
+    /// The part in whose name, and under whose rate limit, the event is written.
+    fn part(self) -> Part {
+        use EventReason::*;
+        match self {
+            Provisioning
+            | ProvisioningSucceeded
+            | ProvisioningFailed
+            | VolumeFailedDelete
+            | InTreeVolume
+            | PossibleLeak
+            | VolumeUnreachable => Part::Provisioner,
+            Resizing
+            | FileSystemResizeRequired
+            | VolumeResizeSuccessful
+            | VolumeResizeFailed
+            | VolumeModify
+            | VolumeModifySuccessful
+            | VolumeModifyCanceled
+            | VolumeModifyFailed => Part::Resizer,
+        }
+    }
+}
+
+/// An event that is yet to be written.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Notice {
+    resource: Resource,
+    object: ObjectId,
+    reason: EventReason,
+    message: String,
+}
+
+/// Takes events without ever waiting.
+#[derive(Clone, Debug, Default)]
+pub struct Events(Arc<Outbox>);
+
+#[derive(Debug, Default)]
+struct Outbox {
+    warnings: Mutex<VecDeque<Pending>>,
+    routine: Mutex<VecDeque<Pending>>,
+    filled: Notify,
+}
+
+#[derive(Debug)]
+struct Pending {
+    notice: Notice,
+    time: Timestamp,
+    queued: Instant,
+}
+
+impl Events {
+    pub fn write(&self, notice: Notice) {
+        let mut line =
+            if notice.reason.is_warning() { self.0.warnings.lock() } else { self.0.routine.lock() };
+        if line.len() < MAX_WAITING {
+            line.push_back(Pending {
+                notice,
+                time: crate::base::clock::now(),
+                queued: Instant::now(),
+            });
+            self.0.filled.notify_one();
+        }
+    }
+
+    /// The next event: a warning, or else a routine one that `is_due`.
+    fn take(&self, is_due: impl FnOnce(&mut Pending) -> bool) -> Option<Pending> {
+        let warning = self.0.warnings.lock().pop_front();
+        warning.or_else(|| self.0.routine.lock().pop_front_if(is_due))
+    }
+}
+
+/// Writes the events, one at a time.
+pub struct EventWriter {
+    events: Events,
+    /// By `Part as usize`.
+    reporters: [Reporter; Part::ALL.len()],
+    /// Recent events that may repeat: their name, their count, and when they were first written.
+    written: BTreeMap<Notice, (ObjectKey, u32, Instant)>,
+    has_reported_denial: bool,
+}
+
+/// A part, as the source of events.
+struct Reporter {
+    component: String,
+    api: Api,
+}
+
+impl EventWriter {
+    /// `api_of` gives each part's handle on kube-apiserver.
+    pub fn new(events: Events, settings: &Settings, api_of: impl Fn(Part) -> Api) -> Self {
+        let (driver, hostname) = (&settings.driver, &settings.config.hostname);
+        let instance =
+            uuid::Builder::from_random_bytes(fastrand::u128(..).to_le_bytes()).into_uuid();
+        let reporters = Part::ALL.map(|part| {
+            let component = match part {
+                Part::Provisioner => format!("{driver}_{hostname}_{instance}"),
+                Part::Attacher => format!("external-attacher {driver}"),
+                Part::Resizer => format!("external-resizer {driver}"),
+            };
+            Reporter { component, api: api_of(part).background() }
+        });
+        Self { events, reporters, written: BTreeMap::new(), has_reported_denial: false }
+    }
+
+    pub async fn run(&mut self) -> Infallible {
+        loop {
+            let is_quiet = self.reporters.iter().all(|reporter| reporter.api.idle_for() >= LULL);
+            if let Some(pending) =
+                self.events.take(|oldest| is_quiet || oldest.queued.elapsed() >= MAX_DELAY)
+            {
+                self.send(pending).await;
+            } else if self.events.0.routine.lock().is_empty() {
+                self.events.0.routine.lock().shrink_to_fit();
+                self.events.0.filled.notified().await;
+            } else {
+                sleep(LULL / 10).await;
+            }
+        }
+    }
+
+    /// Writes whatever is waiting.
+    pub async fn flush(&mut self) {
+        while let Some(pending) = self.events.take(|_| true) {
+            self.send(pending).await;
+        }
+    }
+
+    async fn send(&mut self, pending: Pending) {
+        match self.repeat_or_create(pending).await {
+            Err(error) if error.kind == ErrorKind::Forbidden && !self.has_reported_denial => {
+                self.has_reported_denial = true;
+                warn!("an event was lost: {error}");
+            }
+            Err(error) => debug!("an event was lost: {error}"),
+            Ok(()) => {}
+        }
+    }
+
+    async fn repeat_or_create(
+        &mut self,
+        Pending { notice, time, .. }: Pending,
+    ) -> Result<(), ApiError> {
+        let reporter = &self.reporters[notice.reason.part() as usize];
+        if let Some((key, count, first)) = self.written.get_mut(&notice)
+            && first.elapsed() < FOLD_WINDOW
+        {
+            *count += 1;
+            let patch = Patch::Merge(json!({ "count": count, "lastTimestamp": Time(time) }));
+            match reporter.api.patch::<IgnoredAny>(Resource::EVENTS, key, &patch).await {
+                Err(error) if error.is_denied() => {}
+                result => return result.map(drop),
+            }
+        }
+        let event = NewEvent {
+            resource: notice.resource,
+            object: &notice.object,
+            is_warning: notice.reason.is_warning(),
+            reason: &format!("{:?}", notice.reason),
+            message: &notice.message,
+            component: &reporter.component,
+            time,
+        };
+        let key = reporter.api.create_event(event).await?;
+        if notice.reason != EventReason::ProvisioningSucceeded {
+            if self.written.len() >= MAX_REMEMBERED {
+                self.written.clear();
+            }
+            self.written.insert(notice, (key, 1, Instant::now()));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,50 @@
+//! Which rows of the API are served, and which of them are out of date.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chandler_crds::Sinks;
+
+use crate::base::config::Part;
+use crate::model::queue::Key;
+
+/// The sinks, and what is open and outdated in them.
+pub struct Rows {
+    /// `None` when the API is off.
+    pub sinks: Option<Sinks>,
+    pub shows_provisions: bool,
+    /// Operations and queues span all parts, and a partial list would read as deletions.
+    pub shows_operations: bool,
+    pub dirty: BTreeSet<Key>,
+    /// The name of each key's VolumeOperation, to remove it by.
+    pub names: BTreeMap<Key, String>,
+}
+
+impl Rows {
+    pub fn new(sinks: Option<Sinks>) -> Self {
+        Self {
+            sinks,
+            shows_provisions: false,
+            shows_operations: false,
+            dirty: BTreeSet::new(),
+            names: BTreeMap::new(),
+        }
+    }
+
+    /// Notes that a key's rows may be outdated. Returns whether that is news.
+    pub fn mark_dirty(&mut self, key: &Key) -> bool {
+        (self.shows_provisions || self.shows_operations) && self.dirty.insert(key.clone())
+    }
+
+    /// Stops serving what depends on a part that is no longer led.
+    pub fn close(&mut self, part: Part) {
+        let Some(sinks) = &self.sinks else { return };
+        if part == Part::Provisioner && std::mem::take(&mut self.shows_provisions) {
+            sinks.provisions.close();
+        }
+        if std::mem::take(&mut self.shows_operations) {
+            sinks.operations.close();
+            sinks.queues.close();
+            self.names.clear();
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! One class in one segment: the driver's last report, and the promises that it does not show.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Duration;
+
+use chandler_crds::{CapacityState, Live};
+use k8s_openapi::jiff::Timestamp;
+use tokio::time::Instant;
+
+use super::ledger::PromiseId;
+use crate::clients::driver::DriverError;
+
+/// How late a driver may report a new volume. A thin volume never shows, so waiting has to end.
+pub const SETTLING_TIME: Duration = Duration::from_secs(5);
+
+/// A reply to GetCapacity. Neither figure is negative.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Report {
+    pub available: i64,
+    pub maximum: Option<i64>,
+}
+
+/// A run of failed polls.
+#[derive(Debug)]
+pub struct PollFailures {
+    pub since: Timestamp,
+    pub failures: u32,
+    pub error: DriverError,
+    /// When the error was first seen. A repeat is no news to a watcher.
+    pub error_time: Timestamp,
+}
+
+#[derive(Debug, Default)]
+pub struct Account {
+    pub report: Option<Report>,
+    pub poll_failures: Option<PollFailures>,
+    /// Promises whose call has not ended.
+    open: BTreeMap<PromiseId, i64>,
+    /// Promises whose call has ended, oldest first, with the time of that end.
+    settling: VecDeque<(Instant, i64)>,
+    /// The sum of both kinds.
+    reserved: i128,
+    /// How far reports have dropped with no ended promise to explain it yet.
+    unexplained: i64,
+    /// Seconds since the Unix epoch; 0 before the first answer.
+    polled: Arc<AtomicI64>,
+}
+
+impl Account {
+    pub fn state(&self) -> CapacityState {
+        match (&self.report, &self.poll_failures) {
+            (None, _) => CapacityState::Unknown,
+            (Some(_), Some(_)) => CapacityState::Stale,
+            (Some(_), None) => CapacityState::Fresh,
+        }
+    }
+
+    pub fn reserved(&self) -> i64 {
+        self.reserved.try_into().unwrap_or(i64::MAX)
+    }
+
+    pub fn free(&self) -> Option<i64> {
+        self.report.map(|report| (report.available - self.reserved()).max(0))
+    }
+
+    /// The driver's limit on one volume. The scheduler reads nothing else if there is one, so it
+    /// must not exceed what is free; where volumes `are_thin`, only a full pool lowers it.
+    pub fn maximum(&self, are_thin: bool) -> Option<i64> {
+        let (maximum, free) = (self.report?.maximum?, self.free()?);
+        Some(if are_thin && free > 0 { maximum } else { maximum.min(free) })
+    }
+
+    pub fn is_settling(&self) -> bool {
+        !self.settling.is_empty()
+    }
+
+    /// When the driver last answered, now and later.
+    pub fn polled(&self) -> Live<Timestamp> {
+        let polled = self.polled.clone();
+        Live::new(move || match polled.load(Ordering::Relaxed) {
+            0 => None,
+            second => Timestamp::from_second(second).ok(),
+        })
+    }
+
+    pub fn promise(&mut self, id: &PromiseId, bytes: i64) {
+        let before = self.open.insert(id.clone(), bytes).unwrap_or(0);
+        self.reserved += i128::from(bytes) - i128::from(before);
+    }
+
+    pub fn withdraw(&mut self, id: &PromiseId) {
+        self.reserved -= i128::from(self.open.remove(id).unwrap_or(0));
+        self.unexplained = self.unexplained.min(self.reserved());
+    }
+
+    /// Keeps `bytes` reserved, for a call that has just ended, until a report accounts for them.
+    pub fn settle(&mut self, bytes: i64, now: Instant) {
+        self.settling.push_back((now, bytes));
+        self.reserved += i128::from(bytes);
+    }
+
+    /// Takes in the answer to a poll that was sent at `began`.
+    ///
+    /// A report does not say whose volume made it drop. So promises end oldest first, and each
+    /// uses up its share of the drop: one that ends too early is covered by the one that stays.
+    pub fn record(&mut self, report: Report, began: Instant, time: Timestamp) {
+        let drop = self.report.map_or(0, |last| last.available - report.available);
+        self.unexplained = self.unexplained.saturating_add(drop).max(0);
+        while let Some(&(ended, bytes)) = self.settling.front()
+            && ended <= began
+            && (bytes <= self.unexplained || began >= ended + SETTLING_TIME)
+        {
+            self.settling.pop_front();
+            self.reserved -= i128::from(bytes);
+            self.unexplained = (self.unexplained - bytes).max(0);
+        }
+        // The rest is someone else's doing, and must not pay for a later promise.
+        self.unexplained = self.unexplained.min(self.reserved());
+        (self.report, self.poll_failures) = (Some(report), None);
+        self.polled.store(time.as_second(), Ordering::Relaxed);
+    }
+
+    pub fn record_failure(&mut self, error: DriverError, time: Timestamp) {
+        let first =
+            || PollFailures { since: time, failures: 0, error: error.clone(), error_time: time };
+        let poll_failures = self.poll_failures.get_or_insert_with(first);
+        poll_failures.failures = poll_failures.failures.saturating_add(1);
+        if poll_failures.error != error {
+            (poll_failures.error, poll_failures.error_time) = (error, time);
+        }
+        // No promise ends without a report, so they are merged to keep the list from growing.
+        if let Some(&(last, _)) = self.settling.back() {
+            let sum = self.settling.drain(..).map(|(_, bytes)| i128::from(bytes)).sum::<i128>();
+            self.reserved -= sum;
+            self.settle(sum.try_into().unwrap_or(i64::MAX), last);
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! When each account is polled next, and how many polls run at once. It reads no clock.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use smol_str::SmolStr;
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use crate::model::capacity::accounting::ledger::AccountKey;
+
+/// The least gap between two polls of one account, so that a burst shares them.
+const MIN_GAP: Duration = Duration::from_millis(100);
+/// The least gap between two sweeps of a class, and what each of its accounts adds to it.
+const SWEEP_GAP: Duration = Duration::from_secs(1);
+const SWEEP_GAP_PER_ACCOUNT: Duration = Duration::from_millis(5);
+
+/// Which poll starts first when several are due.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Priority {
+    /// A promise or a pod waits for it.
+    Prompt,
+    Routine,
+    /// The last poll failed. These get half of the places, so hung ones cannot take them all.
+    Retry,
+}
+
+/// A poll under way. Dropping it wakes whoever waits for its answer.
+#[derive(Debug)]
+pub struct Poll {
+    pub account_key: AccountKey,
+    pub began: Instant,
+    number: u64,
+    priority: Priority,
+    _waiters: Vec<oneshot::Sender<()>>,
+}
+
+#[derive(Debug, Default)]
+struct Turn {
+    /// It is in `queues` unless a poll is running.
+    next: Option<(Priority, Instant)>,
+    /// The number of the poll under way.
+    running: Option<u64>,
+    last_began: Option<Instant>,
+    /// One poll must begin at this time or later.
+    recheck: Option<Instant>,
+    waiters: Vec<oneshot::Sender<()>>,
+}
+
+#[derive(Debug, Default)]
+struct Sweep {
+    due: Option<Instant>,
+    not_before: Option<Instant>,
+}
+
+#[derive(Debug, Default)]
+pub struct Schedule {
+    turns: BTreeMap<AccountKey, Turn>,
+    /// By `Priority as usize`, as is `running`.
+    queues: [BTreeSet<(Instant, AccountKey)>; 3],
+    running: [usize; 3],
+    limit: usize,
+    started: u64,
+    sweeps: BTreeMap<SmolStr, Sweep>,
+}
+
+impl Schedule {
+    pub fn new(limit: usize) -> Self {
+        Self { limit, ..Self::default() }
+    }
+
+    /// Polls an account now, be it new or backing off.
+    pub fn add(&mut self, account_key: &AccountKey, now: Instant) {
+        self.turns.entry(account_key.clone()).or_default();
+        self.set(account_key, Some((Priority::Routine, now)));
+    }
+
+    pub fn remove(&mut self, account_key: &AccountKey) {
+        self.set(account_key, None);
+        self.turns.remove(account_key);
+    }
+
+    /// Polls an account as soon as may be. One that is backing off keeps its pace.
+    pub fn hurry(&mut self, account_key: &AccountKey, now: Instant) {
+        let last = self.turns.get(account_key).and_then(|turn| turn.last_began);
+        self.request(
+            account_key,
+            Priority::Prompt,
+            last.map_or(now, |last| now.max(last + MIN_GAP)),
+        );
+    }
+
+    /// Makes sure of one more poll, at `time` or later.
+    pub fn recheck(&mut self, account_key: &AccountKey, time: Instant) {
+        if let Some(turn) = self.turns.get_mut(account_key) {
+            turn.recheck = Some(time);
+        }
+    }
+
+    /// TrackerWakeups when a poll that begins after this call has ended, or an earlier one has failed.
+    pub fn confirm(&mut self, account_key: &AccountKey, now: Instant) -> oneshot::Receiver<()> {
+        let (sender, receiver) = oneshot::channel();
+        self.hurry(account_key, now);
+        if let Some(turn) = self.turns.get_mut(account_key) {
+            turn.waiters.push(sender);
+        }
+        receiver
+    }
+
+    /// Polls all of a class's accounts. That is a lot of work, so requests share one sweep.
+    pub fn sweep(&mut self, class: &SmolStr, now: Instant) {
+        let sweep = self.sweeps.entry(class.clone()).or_default();
+        sweep.due = Some(sweep.not_before.map_or(now, |time| time.max(now)));
+    }
+
+    pub fn forget_sweeps(&mut self, class: &str) {
+        self.sweeps.remove(class);
+    }
+
+    /// Queues the polls of the sweeps that are due.
+    pub fn begin_sweeps(&mut self, now: Instant, keys_of: impl Fn(&SmolStr) -> Vec<AccountKey>) {
+        let mut all = Vec::new();
+        for (class, sweep) in &mut self.sweeps {
+            if sweep.due.take_if(|due| *due <= now).is_some() {
+                let account_keys = keys_of(class);
+                let count = account_keys.len().try_into().unwrap_or(u32::MAX);
+                sweep.not_before = Some(now + SWEEP_GAP + SWEEP_GAP_PER_ACCOUNT * count);
+                all.extend(account_keys);
+            }
+        }
+        for account_key in &all {
+            self.request(account_key, Priority::Routine, now);
+        }
+    }
+
+    /// The next poll that is due and has a place. It must be passed to [`Self::finish`].
+    pub fn start(&mut self, now: Instant) -> Option<Poll> {
+        let (priority, (_, account_key)) = self.heads().find(|(_, (due, _))| *due <= now)?;
+        let account_key = account_key.clone();
+        self.set(&account_key, None);
+        let turn = self.turns.get_mut(&account_key)?;
+        self.started += 1;
+        self.running[priority as usize] += 1;
+        (turn.running, turn.last_began) = (Some(self.started), Some(now));
+        turn.recheck.take_if(|time| *time <= now);
+        let waiters = std::mem::take(&mut turn.waiters);
+        Some(Poll { account_key, began: now, number: self.started, priority, _waiters: waiters })
+    }
+
+    /// Whether the poll's account is still the one that it began with.
+    pub fn is_current(&self, poll: &Poll) -> bool {
+        self.turns.get(&poll.account_key).is_some_and(|turn| turn.running == Some(poll.number))
+    }
+
+    /// Frees a poll's place, and sets the latest time for the account's next one.
+    pub fn finish(&mut self, poll: Poll, priority: Priority, due: Instant) {
+        self.running[poll.priority as usize] -= 1;
+        let turn = self.turns.get_mut(&poll.account_key);
+        let Some(turn) = turn.filter(|turn| turn.running == Some(poll.number)) else { return };
+        turn.running = None;
+        let asked = [turn.next.take(), turn.recheck.map(|time| (Priority::Routine, time))];
+        if priority == Priority::Retry {
+            turn.waiters.clear();
+        }
+        self.set(&poll.account_key, Some((priority, due)));
+        for (priority, due) in asked.into_iter().flatten() {
+            self.request(&poll.account_key, priority, due);
+        }
+    }
+
+    /// When there is something to start, unless a poll ends first.
+    pub fn next_due(&self) -> Option<Instant> {
+        let sweeps = self.sweeps.values().filter_map(|sweep| sweep.due);
+        self.heads().map(|(_, (due, _))| *due).chain(sweeps).min()
+    }
+
+    /// The earliest poll of each priority that has a place.
+    fn heads(&self) -> impl Iterator<Item = (Priority, &(Instant, AccountKey))> {
+        let is_full = self.running.iter().sum::<usize>() >= self.limit;
+        let may_retry = self.running[Priority::Retry as usize] < self.limit.div_ceil(2);
+        [Priority::Prompt, Priority::Routine, Priority::Retry]
+            .into_iter()
+            .filter(move |&priority| !is_full && (priority != Priority::Retry || may_retry))
+            .filter_map(|priority| Some((priority, self.queues[priority as usize].first()?)))
+    }
+
+    /// Brings an account's next poll forward.
+    fn request(&mut self, account_key: &AccountKey, priority: Priority, due: Instant) {
+        match self.turns.get(account_key).and_then(|turn| turn.next) {
+            Some((Priority::Retry, _)) => {}
+            Some((was, then)) => self.set(account_key, Some((was.min(priority), then.min(due)))),
+            None => self.set(account_key, Some((priority, due))),
+        }
+    }
+
+    fn set(&mut self, account_key: &AccountKey, next: Option<(Priority, Instant)>) {
+        let Some(turn) = self.turns.get_mut(account_key) else { return };
+        if let Some((priority, due)) = std::mem::replace(&mut turn.next, next) {
+            self.queues[priority as usize].remove(&(due, account_key.clone()));
+        }
+        if turn.running.is_none()
+            && let Some((priority, due)) = next
+        {
+            self.queues[priority as usize].insert((due, account_key.clone()));
+        }
+    }
+}

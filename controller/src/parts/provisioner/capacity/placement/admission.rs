@@ -1,0 +1,95 @@
+//! Admits all of a pod's claims to a node, or none of them.
+
+use chandler_crds::{Reason, format_size};
+use smol_str::SmolStr;
+
+use crate::cache::{Claim, Coverage};
+use crate::clients::cluster::ObjectKey;
+use crate::engine::State;
+use crate::model::capacity::placement::demand::{Demand, Fit};
+use crate::model::capacity::placement::holds::Placement;
+use crate::model::queue::Problem;
+
+/// How many of the pods that share a claim are looked at.
+pub const MAX_PODS: usize = 16;
+/// The claims of a pod that has more than this are judged one by one. Judging them together costs
+/// a look at all of them for each, and again whenever one changes.
+pub const MAX_CLAIMS: usize = 32;
+
+/// What admission says to a claim with a selected node.
+#[derive(Debug)]
+pub enum Admission {
+    /// Admission does not apply, or the claim has been admitted with another.
+    Proceed,
+    Admit(Placement),
+    Refuse(Placement, Problem),
+}
+
+/// Whether the scheduler minds this driver's capacity, and we can see what it schedules.
+pub fn applies(state: &State) -> bool {
+    let (cache, settings) = (&state.cache, &state.settings);
+    settings.config.capacity.admission
+        && state.provisioner.capacity.is_some()
+        && cache.pods.coverage != Coverage::Denied
+        && cache.csi_drivers.coverage == Coverage::Following
+        && cache.csi_drivers.named(&settings.driver).is_some_and(|driver| driver.storage_capacity)
+}
+
+pub fn judge(state: &State, claim: &Claim, node: &SmolStr) -> Admission {
+    let (true, Some(tracker)) = (applies(state), &state.provisioner.capacity) else {
+        return Admission::Proceed;
+    };
+    let Some(segment) = tracker.segments.of_node(node) else { return Admission::Proceed };
+    // An earlier request may have made the claim's volume, which the figures then count against it.
+    let volume = state.settings.volume_name(&claim.meta.id.uid);
+    let mut given_up = state.provisioner.journal.given_up_for(&volume, &claim.meta.id);
+    if state.provisioner.predates_term(claim)
+        || given_up.any(|(_, tracked)| tracked.entry.selected_node.as_ref() == Some(node))
+    {
+        return Admission::Proceed;
+    }
+    let mut refusal = None;
+    for (pod, demand) in demands(state, claim, node) {
+        if !demand.needs.iter().any(|need| need.claim.meta.id == claim.meta.id) {
+            return Admission::Proceed;
+        }
+        let lack = demand.shape.fits(&tracker.ledger, segment).find_map(|(class_demand, fit)| {
+            let lack = match fit {
+                Fit::Short(free) => format!("has {} free", format_size(free)),
+                Fit::AboveMaximum(most) => format!("takes no volume over {}", format_size(most)),
+                Fit::Leaves(_) | Fit::Unknown | Fit::NotOffered => return None,
+            };
+            Some(format!("{}, and node {node} {lack}", class_demand.describe()))
+        });
+        let whose = pod.as_ref().map(|pod| format!("for pod {}, ", pod.name)).unwrap_or_default();
+        let placement = Placement { pod, demand, segment };
+        let Some(lack) = lack else { return Admission::Admit(placement) };
+        let problem = Problem::new(Reason::NoCapacity, format!("{whose}{lack}"));
+        refusal.get_or_insert(Admission::Refuse(placement, problem));
+    }
+    refusal.unwrap_or(Admission::Proceed)
+}
+
+/// The demands of the pods that the node may have been selected for, or else the claim's own.
+/// Nothing names that pod, so it is taken to be one with the fewest claims left to select.
+fn demands(state: &State, claim: &Claim, node: &SmolStr) -> Vec<(Option<ObjectKey>, Demand)> {
+    let (cache, key) = (&state.cache, claim.meta.key());
+    let names = cache.indexes.pods_by_claim.get(key).take(MAX_PODS);
+    let pods = names
+        .filter_map(|name| cache.pods.get(&ObjectKey::new(key.namespace.clone(), name.clone())))
+        .filter(|pod| pod.claim_count() <= MAX_CLAIMS);
+    let mut demands: Vec<_> =
+        pods.map(|pod| (Some(pod.meta.key().clone()), state.demand(pod.claims()))).collect();
+    let count = |demand: &Demand, wanted: fn(Option<&SmolStr>, &SmolStr) -> bool| {
+        demand.needs.iter().filter(|need| wanted(need.claim.selected_node.as_ref(), node)).count()
+    };
+    demands
+        .retain(|(_, demand)| count(demand, |own, node| own.is_some_and(|own| own != node)) == 0);
+    let unselected = |demand: &Demand| count(demand, |own, _| own.is_none());
+    let fewest = demands.iter().map(|(_, demand)| unselected(demand)).min();
+    demands.retain(|(_, demand)| Some(unselected(demand)) == fewest);
+    if demands.is_empty() {
+        demands.push((None, state.demand(std::iter::once(key.clone()))));
+    }
+    demands
+}

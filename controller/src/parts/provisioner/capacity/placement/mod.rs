@@ -1,0 +1,6 @@
+//! Says where a pod's claims fit: to their first request, to their rows and to the scheduler.
+
+pub mod admission;
+pub mod admit;
+pub mod extender;
+pub mod outlook;

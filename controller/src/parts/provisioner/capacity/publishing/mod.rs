@@ -1,0 +1,4 @@
+//! Writes the native CSIStorageCapacity objects.
+
+pub mod owner;
+pub mod publish;

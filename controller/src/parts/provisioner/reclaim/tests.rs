@@ -1,0 +1,99 @@
+use chandler_crds::Phase;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::base::names::{
+    DELETION_SECRET_NAME, DELETION_SECRET_NAMESPACE, PROVISIONED_BY, RECOVERED,
+};
+use crate::cache::{Attachment, Class};
+use crate::model::queue::Key;
+use crate::testing::*;
+
+fn planned(fixture: &Fixture) -> String {
+    summary(plan(&fixture.view(), &"pvc-1".into()), |step| match step {
+        Step::AddFinalizer(_) => "hold".to_owned(),
+        Step::RemoveFinalizer(_) => "let go".to_owned(),
+        Step::Delete { secret, .. } => format!(
+            "delete with {}",
+            secret.map_or("nothing".to_owned(), |secret| secret.to_string())
+        ),
+    })
+}
+
+fn released(change: Value) -> Value {
+    merged(volume(json!({ "status": { "phase": "Released" } })), change)
+}
+
+fn annotated(annotations: Value) -> Value {
+    json!({ "metadata": { "annotations": annotations } })
+}
+
+#[test]
+fn only_a_released_volume_with_policy_delete_is_deleted() {
+    let bare = || json!({ "metadata": { "finalizers": [] } });
+    let retained = || json!({ "spec": { "persistentVolumeReclaimPolicy": "Retain" } });
+    let cases = [
+        (volume(json!({})), "idle"),
+        (terminating(volume(json!({}))), "idle"),
+        (volume(bare()), "hold"),
+        (released(bare()), "hold"),
+        (terminating(released(bare())), "idle"),
+        (released(json!({})), "delete"),
+        (terminating(released(json!({}))), "delete"),
+        (released(retained()), "let go"),
+        (released(json!({ "spec": { "persistentVolumeReclaimPolicy": "Recycle" } })), "let go"),
+        (released(merged(retained(), bare())), "idle"),
+        (
+            released(merged(merged(retained(), bare()), annotated(json!({ RECOVERED: "why" })))),
+            "RetainedVolume",
+        ),
+        (released(json!({ "spec": { "claimRef": null } })), "idle"),
+        (released(json!({ "spec": { "claimRef": { "uid": null } } })), "idle"),
+        (released(annotated(json!({ PROVISIONED_BY: "other" }))), "idle"),
+        (released(json!({ "spec": { "csi": { "driver": "other" } } })), "idle"),
+        (terminating(volume(json!({ "status": { "phase": "Available" } }))), "InvalidVolume"),
+    ];
+    for (volume, expected) in cases {
+        assert_starts(&planned(Fixture::default().put::<Volume>(volume)), expected);
+    }
+}
+
+#[test]
+fn the_pvs_annotations_choose_the_secret_and_else_its_class_does() {
+    let secret = |namespace, name| {
+        annotated(json!({ DELETION_SECRET_NAMESPACE: namespace, DELETION_SECRET_NAME: name }))
+    };
+    let parameters = json!({ "csi.storage.k8s.io/secret-name": "${pvc.name}", "csi.storage.k8s.io/secret-namespace": "${pvc.namespace}" });
+    let cases = [
+        (secret("a", "b"), "a/b"),
+        (secret("", ""), "nothing"),
+        (json!({}), "ns/data-web-0"),
+        (json!({ "spec": { "storageClassName": "gone" } }), "nothing"),
+    ];
+    for (change, expected) in cases {
+        let mut fixture = Fixture::default();
+        fixture
+            .put::<Class>(class(json!({ "parameters": parameters })))
+            .put::<Volume>(released(change));
+        assert_eq!(planned(&fixture), format!("delete with {expected}"));
+    }
+}
+
+#[test]
+fn a_deletion_waits_for_the_detach_and_for_any_other_pv_of_the_same_volume() {
+    let (mut fixture, key) = (Fixture::default(), Key::Reclaim("pvc-1".into()));
+    let twin = volume(json!({ "metadata": { "name": "imported" } }));
+    fixture
+        .put::<Attachment>(attachment(json!({})))
+        .put::<Volume>(twin.clone())
+        .put::<Volume>(released(json!({})));
+    assert_eq!(fixture.standing(&key), Some((Phase::Blocked, Reason::StillAttached)));
+    assert_eq!(
+        fixture.delete::<Attachment>(attachment(json!({}))).standing(&key),
+        Some((Phase::Blocked, Reason::InvalidVolume))
+    );
+    assert_eq!(
+        fixture.delete::<Volume>(twin).standing(&key),
+        Some((Phase::Queued, Reason::AwaitingWorker))
+    );
+}

@@ -1,0 +1,211 @@
+//! Starts the controller's tasks, and stops them in order.
+
+use std::future::pending;
+use std::sync::Arc;
+use std::time::Duration;
+
+use chandler_crds::Sinks;
+use futures::future::join_all;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use prometheus_client::registry::Registry;
+use tokio_util::sync::CancellationToken;
+
+use super::handle::Handle;
+use super::{health, lead, parts, rows, startup, status, watches, worker};
+use crate::base::config::{Config, Part};
+use crate::cache::settings::DEFAULT_EVENT_REFRESH;
+use crate::clients::cluster::Api;
+use crate::clients::driver::{ConnectError, DriverError, DriverMetrics, Transport};
+use crate::clients::election::{Election, ElectionError};
+use crate::engine::events::{EventWriter, Events};
+use crate::engine::metrics::Metrics;
+use crate::engine::{Context, State};
+use crate::parts::provisioner::OwnerError;
+
+/// How long shutdown waits for events that are not written yet. The Leases are free by then.
+const EVENT_FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Why the controller cannot go on.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The driver cannot be used, or came back as another driver.
+    #[error(transparent)]
+    Driver(#[from] ConnectError),
+    /// The Leases cannot be held as configured.
+    #[error(transparent)]
+    Election(#[from] ElectionError),
+    /// Per-node mode could not learn the node's topology.
+    #[error("--node-deployment needs NodeGetInfo, which failed: {0}")]
+    NodeInfo(DriverError),
+    /// The native capacity objects cannot have the owner that was asked for.
+    #[error(transparent)]
+    Owner(#[from] OwnerError),
+    /// The driver has no use for any of these parts.
+    #[error("the driver has no capability that the {} could use", .0.iter().map(|part| part.as_str()).collect::<Vec<_>>().join(" or the "))]
+    NothingToDo(Vec<Part>),
+}
+
+/// The provisioner, the attacher and the resizer, over one cache.
+pub struct Controller {
+    config: Config,
+    transport: Transport,
+    client: kube::Client,
+    sinks: Option<Sinks>,
+    metrics: Metrics,
+    driver_metrics: DriverMetrics,
+    handle: Handle,
+    event_refresh: Duration,
+    resize_timeout: Duration,
+    modify_timeout: Duration,
+}
+
+impl Controller {
+    /// Registers the metrics and does nothing else yet. `sinks` is `None` when the API is off.
+    /// The client must not retry by itself.
+    pub fn new(
+        config: Config,
+        client: kube::Client,
+        sinks: Option<Sinks>,
+        registry: &mut Registry,
+    ) -> Self {
+        Self {
+            transport: Transport::unix(&config.csi_socket),
+            metrics: Metrics::register(registry),
+            driver_metrics: DriverMetrics::register(registry),
+            handle: Handle {
+                election: Election::register(registry),
+                context: Arc::default(),
+                health: Arc::default(),
+                stopping: CancellationToken::new(),
+            },
+            event_refresh: DEFAULT_EVENT_REFRESH,
+            resize_timeout: config.resizer.common.timeout,
+            modify_timeout: config.resizer.common.timeout,
+            config,
+            client,
+            sinks,
+        }
+    }
+
+    /// Reaches the driver in another way than through its socket.
+    #[must_use]
+    pub fn with_transport(self, transport: Transport) -> Self {
+        Self { transport, ..self }
+    }
+
+    /// Sets how often a warning event is written again while its reason holds.
+    #[must_use]
+    pub fn with_event_refresh(self, event_refresh: Duration) -> Self {
+        Self { event_refresh, ..self }
+    }
+
+    /// Sets the deadline of ControllerExpandVolume, in place of the resizer's timeout.
+    #[must_use]
+    pub fn with_resize_timeout(self, resize_timeout: Duration) -> Self {
+        Self { resize_timeout, ..self }
+    }
+
+    /// Sets the deadline of ControllerModifyVolume, in place of the resizer's timeout.
+    #[must_use]
+    pub fn with_modify_timeout(self, modify_timeout: Duration) -> Self {
+        Self { modify_timeout, ..self }
+    }
+
+    /// A handle for health checks and for the API.
+    pub fn handle(&self) -> Handle {
+        self.handle.clone()
+    }
+
+    /// Runs until `shutdown`, then drains and releases the Leases. Its work is not spawned, so a
+    /// panic outside an operation ends it, and dropping it stops everything.
+    pub async fn run(self, shutdown: CancellationToken) -> Result<(), Error> {
+        let Self { config, transport, client, sinks, metrics, driver_metrics, handle, .. } = self;
+        let api = Api::new(client.clone());
+        let (mut settings, driver) = tokio::select! {
+            biased;
+            () = shutdown.cancelled() => return Ok(()),
+            found = startup::discover(config, transport, driver_metrics, &api) => found?,
+            never = handle.health.answer_heartbeats() => match never {},
+        };
+        settings.event_refresh = self.event_refresh;
+        settings.resize_timeout = self.resize_timeout;
+        settings.modify_timeout = self.modify_timeout;
+        let client = health::observed(client, &handle.health, &settings);
+        let api = Api::new(client);
+        let context = Arc::new(Context::new(
+            State::new(Arc::new(settings), sinks, Events::default(), metrics, parts::planner),
+            driver,
+            api,
+        ));
+        let mut events = EventWriter::new(context.events.clone(), &context.settings, |part| {
+            context.api_of(part).clone()
+        });
+        let result = serve(&context, &handle, &mut events, &shutdown).await;
+        let _ = tokio::time::timeout(EVENT_FLUSH_TIMEOUT, events.flush()).await;
+        result
+    }
+}
+
+async fn serve(
+    context: &Arc<Context>,
+    handle: &Handle,
+    events: &mut EventWriter,
+    shutdown: &CancellationToken,
+) -> Result<(), Error> {
+    let (settings, stopping) = (&context.settings, &handle.stopping);
+    let release = CancellationToken::new();
+    let mut failure = None;
+
+    // Each of these is polled only when it was woken.
+    let mut tasks: FuturesUnordered<_> = watches::start(context).into_iter().collect();
+    handle.context.get_or_init(|| context.clone());
+    tasks.extend([
+        worker::run_timers(context).boxed(),
+        rows::run_rows(context).boxed(),
+        rows::run_summary(context).boxed(),
+        events.run().boxed(),
+        status::publish(context, &handle.health).boxed(),
+        handle.health.answer_heartbeats().boxed(),
+    ]);
+    let parts = async {
+        join_all(
+            settings
+                .parts
+                .iter()
+                .map(|&part| lead::lead(context, &handle.election, part, stopping)),
+        )
+        .await;
+        release.cancel();
+        pending().await
+    };
+    tasks.push(parts.boxed());
+
+    let stop = async {
+        tokio::select! {
+            biased;
+            () = shutdown.cancelled() => {}
+            Err(error) = context.driver.monitor() => failure = Some(error),
+        }
+        stopping.cancel();
+        pending().await
+    };
+    tasks.push(stop.boxed());
+
+    let parts =
+        settings.parts.iter().map(|&part| (part, handle.health.eligibility(part))).collect();
+    let election = handle.election.run_parts(
+        &context.api,
+        &settings.config,
+        &settings.driver,
+        parts,
+        release.clone(),
+    );
+    tokio::select! {
+        biased;
+        result = election => result?,
+        Some(never) = tasks.next() => match never {},
+    }
+    drop(tasks);
+    failure.map_or(Ok(()), |error| Err(error.into()))
+}

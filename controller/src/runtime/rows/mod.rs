@@ -1,0 +1,120 @@
+//! Shows the queue's own state as API rows. It keeps no books of its own: a row is rebuilt from
+//! the queue and the cache whenever its operation was planned.
+
+mod operation;
+mod provision;
+mod summary;
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use chandler_crds::OperationStatus;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+pub use summary::run_summary;
+
+use crate::base::config::Part;
+use crate::engine::{Context, State};
+use crate::model::queue::{Item, Key, Stage};
+use crate::model::row_metadata::last_error;
+
+/// Changes within this time make one watch event: a quick operation passes through several stages.
+const COALESCE: Duration = Duration::from_millis(20);
+
+/// Starts serving each kind whose parts are all led.
+pub fn open(state: &mut State) {
+    let Some(sinks) = state.rows.sinks.clone() else { return };
+    if !state.rows.shows_provisions
+        && let Some(lead) = state.lead(Part::Provisioner)
+    {
+        let claims = state.queue.iter().filter_map(|(key, _)| {
+            if let Key::Provision(claim) = key { Some(&claim.key) } else { None }
+        });
+        let claims: BTreeSet<_> = claims.collect();
+        sinks.provisions.open(
+            lead.epoch,
+            claims.into_iter().filter_map(|claim| provision::row(state, claim)).collect(),
+        );
+        state.rows.shows_provisions = true;
+    }
+    let epochs: Option<Vec<_>> =
+        state.settings.parts.iter().map(|&part| Some(state.lead(part)?.epoch)).collect();
+    if !state.rows.shows_operations
+        && let Some(epoch) = epochs.into_iter().flatten().max()
+    {
+        let rows: Vec<_> = state
+            .queue
+            .iter()
+            .filter_map(|(key, _)| Some((key.clone(), operation::row(state, key)?)))
+            .collect();
+        state.rows.names = rows
+            .iter()
+            .filter_map(|(key, row)| Some((key.clone(), row.metadata.name.clone()?)))
+            .collect();
+        sinks.operations.open(epoch, rows.into_iter().map(|(_, row)| row).collect());
+        sinks.queues.open(epoch, summary::rows(state));
+        state.rows.shows_operations = true;
+    }
+}
+
+/// Keeps the open sinks current.
+pub async fn run_rows(context: &Context) -> Infallible {
+    loop {
+        context.signals.rows.notified().await;
+        context.with(refresh);
+        tokio::time::sleep(COALESCE).await;
+    }
+}
+
+fn refresh(state: &mut State) {
+    let Some(sinks) = state.rows.sinks.clone() else { return };
+    for key in std::mem::take(&mut state.rows.dirty) {
+        if let Key::Provision(claim) = &key {
+            match provision::row(state, &claim.key) {
+                Some(row) => sinks.provisions.put(row),
+                None => sinks.provisions.remove(Some(&claim.key.namespace), &claim.key.name),
+            }
+        }
+        let row = if state.rows.shows_operations { operation::row(state, &key) } else { None };
+        let name = row.as_ref().and_then(|row| row.metadata.name.clone());
+        if let Some(old) = state.rows.names.remove(&key).filter(|old| Some(old) != name.as_ref()) {
+            sinks.operations.remove(None, &old);
+        }
+        if let Some((name, row)) = name.zip(row) {
+            state.rows.names.insert(key, name);
+            sinks.operations.put(row);
+        }
+    }
+}
+
+fn status(item: &Item) -> OperationStatus {
+    let (reason, particulars) = item.reason();
+    let what = particulars.map_or_else(|| reason.meaning().to_owned(), sentence);
+    OperationStatus {
+        phase: item.phase(),
+        reason,
+        message: format!("{what} {}", reason.advice()),
+        since: Time(item.since.time),
+        attempts: item.attempts,
+        last_error: item.last_failure.as_ref().map(|(failure, time)| last_error(failure, *time)),
+        next_retry_time: item.stage.due().map(|due| Time(due.time)),
+        position: if let Stage::Queued(ticket) = &item.stage {
+            ticket.position()
+        } else {
+            Default::default()
+        },
+    }
+}
+
+/// Turns a clause into a sentence. A gRPC error and a field's path keep their spelling.
+fn sentence(clause: &str) -> String {
+    let clause = clause.trim_end_matches('.');
+    if clause.starts_with("rpc error") {
+        return format!("The driver answered: {clause}.");
+    }
+    if clause.starts_with("spec.") {
+        return format!("The field {clause}.");
+    }
+    let mut letters = clause.chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).chain(['.']).collect()
+}
