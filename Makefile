@@ -4,7 +4,7 @@ CARGO ?= cargo
 # Tests mostly wait, so more of them run at once than there are cores.
 TEST_THREADS ?= 4
 TARGET = $(or $(CARGO_TARGET_DIR),target)
-BED = $(TARGET)/debug/bed
+LAB = $(TARGET)/debug/lab
 
 .PHONY: build lint test chaos recovery demo hostpath differential upgrade generate image test-node bench
 
@@ -25,25 +25,25 @@ SEED ?= 1
 DURATION ?= 1m
 USERS ?= 6
 chaos: build
-	@$(BED) chaos --seed=$(SEED) --duration=$(DURATION) --users=$(USERS)
+	@$(LAB) chaos --seed=$(SEED) --duration=$(DURATION) --users=$(USERS)
 
 recovery: build
-	@$(BED) recovery
+	@$(LAB) recovery
 
 demo: build
-	@$(BED) demo
+	@$(LAB) demo
 
 # PROGRAMS is a folder that holds hostpathplugin.
 hostpath: build
-	@$(BED) hostpath "$(PROGRAMS)"
+	@$(LAB) hostpath "$(PROGRAMS)"
 
 # PROGRAMS is a folder that holds csi-provisioner, csi-attacher and csi-resizer.
 differential: build
-	@$(BED) differential "$(PROGRAMS)" $(ONLY) --seed=$(SEED)
+	@$(LAB) differential "$(PROGRAMS)" $(ONLY) --seed=$(SEED)
 
 # FROM is the chandler binary of an earlier release.
 upgrade: build
-	@$(BED) upgrade "$(FROM)"
+	@$(LAB) upgrade "$(FROM)"
 
 # Rewrites the files that come from the code: the CRDs and docs/flags.md.
 generate:
@@ -62,12 +62,12 @@ image:
 # Needs root, which SUDO can give to the run alone. PROGRAMS may hold the Go sidecars.
 test-node:
 	$(STATIC) --bins
-	@$(SUDO) $(BED) node $(ONLY:%=--only %) $(PROGRAMS:%=--programs %)
+	@$(SUDO) $(LAB) node $(ONLY:%=--only %) $(PROGRAMS:%=--programs %)
 
 # Measures the binary that the images hold. PROGRAMS may hold the Go sidecars.
 RUNS ?= 5
 bench:
 	$(STATIC) --profile $(PROFILE) --bin chandler
-	$(CARGO) build --locked --workspace --profile harness --bin bed --bin test-driver
-	@$(TARGET)/harness/bed bench --chandler $(BUILT)/chandler --runs $(RUNS) --output $(TARGET)/bench \
+	$(CARGO) build --locked --workspace --profile harness --bin lab --bin test-driver
+	@$(TARGET)/harness/lab bench --chandler $(BUILT)/chandler --runs $(RUNS) --output $(TARGET)/bench \
 		$(ONLY:%=--only %) $(PROGRAMS:%=--programs %)

@@ -89,12 +89,15 @@ impl Record for Attachment {
                 }
                 _ => AttachmentSource::Invalid,
             };
-        let record = metadata.annotations.published.filter(|_| is_ours);
+        // Of another driver's attachment, only that it exists matters.
+        let error = if meta.terminating { status.detach_error } else { status.attach_error };
+        let (annotations, error) =
+            if is_ours { (metadata.annotations, error) } else { Default::default() };
+        let record = annotations.published;
         let mut published: Vec<Publication> =
             record.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default();
         // An empty node ID would unpublish from every node.
         published.retain(|entry| !entry.node_id.is_empty() && !entry.volume_handle.is_empty());
-        let error = if meta.terminating { status.detach_error } else { status.attach_error };
         Self {
             meta,
             is_ours,
@@ -102,8 +105,8 @@ impl Record for Attachment {
             source,
             attached: status.attached,
             has_metadata: status.attachment_metadata.is_some(),
-            error: error.filter(|_| is_ours).map(|error| error.message),
-            node_id: non_empty(metadata.annotations.node_id).filter(|_| is_ours).interned(),
+            error: error.map(|error| error.message),
+            node_id: non_empty(annotations.node_id).interned(),
             published: published
                 .into_iter()
                 .map(|entry| Publication { node_id: entry.node_id.interned(), ..entry })

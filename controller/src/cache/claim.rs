@@ -14,7 +14,7 @@ use super::{AccessMode, Finalizer, Meta, Owner, Record, Source, SourceKind, Volu
 use crate::base::config::Part;
 use crate::clients::cluster::{ObjectKey, Resource};
 
-/// A claim of any driver: whose it is may be settled late.
+/// A claim of any driver, since its class may not exist yet.
 #[derive(Debug)]
 pub struct Claim {
     pub meta: Meta,

@@ -170,7 +170,7 @@ tables! {
     volumes: Volume,
 }
 
-/// What makes an event cost what it touches, never a scan.
+/// Finds the records that a change concerns without scanning a table.
 #[derive(Debug, Default)]
 pub struct Indexes {
     /// Attachments of any driver, by the name of their PV.

@@ -247,7 +247,7 @@ mod tests {
     }
 
     #[test]
-    fn a_kinds_own_pair_beats_the_default_and_tokens_are_filled_in() {
+    fn a_secrets_own_keys_override_the_default_keys_and_templates_are_filled_in() {
         let secrets = resolve(&[
             ("secret-name", "${pvc.name}.${pvc.annotations['team/key']}"),
             ("secret-namespace", "${pvc.namespace}"),

@@ -49,7 +49,7 @@ pub struct Table<R> {
     pub coverage: Coverage,
     /// The number of the last request to catch up that a finished list has answered.
     pub caught_up: u64,
-    /// Each record, with the number of the last list that could vouch for it.
+    /// Each record, with the number of the last list during or after which it was seen.
     records: BTreeMap<ByKey<R>, u32>,
     list: u32,
     /// Writers that wait to see their write, and how to wake them.

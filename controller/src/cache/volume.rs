@@ -147,11 +147,8 @@ impl Record for Volume {
             }
             None => true,
         };
-        let terms = spec
-            .node_affinity
-            .take()
-            .filter(|_| owner == Owner::Us)
-            .map(|affinity| affinity.required.node_selector_terms);
+        let affinity = if owner == Owner::Us { spec.node_affinity.take() } else { None };
+        let terms = affinity.map(|affinity| affinity.required.node_selector_terms);
         let local =
             settings.node.as_ref().map(|node| &node.segment).filter(|segment| !segment.is_empty());
         Self {
@@ -179,7 +176,7 @@ impl Record for Volume {
             ),
             has_pre_resize_capacity: annotations.pre_resize_capacity.is_some(),
             recovered: annotations.recovered.is_some(),
-            csi: spec.into_csi().filter(|_| owner == Owner::Us),
+            csi: if owner == Owner::Us { spec.into_csi() } else { None },
         }
     }
 

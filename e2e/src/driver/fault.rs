@@ -66,6 +66,9 @@ pub(super) enum Lie {
     NoId,
     NoSource,
     NotReady,
+    HugeContext,
+    InvalidTopology,
+    OtherZone,
 }
 
 impl Fault {
@@ -165,6 +168,21 @@ impl Fault {
     /// A create reports no content source.
     pub fn no_source(self) -> Self {
         self.lie(Lie::NoSource)
+    }
+
+    /// A create reports 2 MB of volume context.
+    pub fn huge_context(self) -> Self {
+        self.lie(Lie::HugeContext)
+    }
+
+    /// A create reports a topology key that is no valid label.
+    pub fn invalid_topology(self) -> Self {
+        self.lie(Lie::InvalidTopology)
+    }
+
+    /// A create reports a place that it was not asked for.
+    pub fn other_zone(self) -> Self {
+        self.lie(Lie::OtherZone)
     }
 
     /// A probe reports that the driver is not ready.

@@ -43,7 +43,7 @@ mod tests {
     }
 
     #[test]
-    fn ordinals_go_round_and_one_ordinals_claims_stay_together() {
+    fn statefulset_replicas_rotate_over_zones_and_one_replicas_claims_share_a_zone() {
         let starts = |template: &str| {
             (0..3).map(|n| first_choice(&format!("{template}-x-{n}"), 3)).collect::<Vec<_>>()
         };

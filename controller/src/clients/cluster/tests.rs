@@ -53,7 +53,11 @@ fn api(server: &Arc<Mutex<Server>>) -> Api {
                 response.status(403).body(Full::default().boxed_unsync())
             }
             Some(seconds) => {
-                let early = server.claims_end_after.filter(|_| resource == Resource::CLAIMS.plural);
+                let early = if resource == Resource::CLAIMS.plural {
+                    server.claims_end_after
+                } else {
+                    None
+                };
                 let end = stream::once(sleep(early.unwrap_or(Duration::from_secs(seconds))));
                 let frames = end.map(|()| Ok::<_, Infallible>(Frame::data(Bytes::new())));
                 response.body(StreamBody::new(frames).boxed_unsync())

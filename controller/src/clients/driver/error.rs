@@ -11,7 +11,7 @@ const REDACTED: &str = "***";
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("rpc error: code = {} desc = {message}", self.code_name())]
 pub struct DriverError {
-    /// The driver's code; `DeadlineExceeded` for our timeout, `Unavailable` if no verdict came.
+    /// The driver's code; `DeadlineExceeded` for our timeout, `Unavailable` if no status came.
     pub code: Code,
     /// Bounded, printable and free of the request's secrets.
     pub message: String,
@@ -109,7 +109,7 @@ mod tests {
     proptest! {
         #![proptest_config(crate::testing::seeded())]
         #[test]
-        fn no_part_of_a_secret_survives_the_cut(padding in 0usize..900, secret in "[A-Zé]{1,40}") {
+        fn shortening_an_error_leaves_no_part_of_a_secret(padding in 0usize..900, secret in "[A-Zé]{1,40}") {
             let status = Status::internal(format!("{}{secret} end", "x".repeat(padding)));
             let error = DriverError::new(&status, &[&secret]);
             prop_assert!(error.message.len() <= MAX_MESSAGE_BYTES);

@@ -1,6 +1,6 @@
 //! Reads a unary gRPC reply: its status and its one message.
 //!
-//! What cannot be read is no verdict of the driver's. It becomes `Unavailable`, so that the call
+//! What cannot be read is not the driver's answer. It becomes `Unavailable`, so that the call
 //! counts as one that may have had its effect.
 
 use std::io::Read;
@@ -94,7 +94,7 @@ mod tests {
     }
 
     #[test]
-    fn a_reply_that_is_cut_short_is_no_verdict() {
+    fn a_reply_that_is_cut_short_counts_as_unavailable() {
         let whole = framed(0, b"volume");
         assert_eq!(unframe(whole.clone(), None).unwrap(), "volume");
         for length in 0..whole.len() {

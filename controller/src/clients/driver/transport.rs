@@ -1,7 +1,7 @@
 //! Carries unary gRPC calls to the driver.
 //!
 //! This sits directly on HTTP/2, because a tonic channel hides two things that matter here: the
-//! moment when the connection is lost, and whether an `Internal` is the driver's verdict or a
+//! moment when the connection is lost, and whether an `Internal` is the driver's answer or a
 //! reply that broke on the way. Mistaking the second for the first would leak a volume.
 //!
 //! One bad reply can end an HTTP/2 connection, which must not look like a driver that is down.

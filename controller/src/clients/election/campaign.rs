@@ -126,7 +126,7 @@ impl Campaign {
             () = release.cancelled() => {}
             Err(error) = self.compete() => return Err(error),
         }
-        // A short term hands on the doubt that it inherited.
+        // If this term was short, its predecessor's calls may still be running.
         let inherited = |term: &Term| term.unclean && term.started.elapsed() < call_timeout;
         let clean = self.term.as_ref().is_some_and(|term| term.is_valid() && !inherited(term))
             && !self.election.is_marked_unclean();

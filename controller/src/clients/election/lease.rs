@@ -187,7 +187,7 @@ impl Lease {
     }
 
     fn holder_note(&self, key: &str) -> Option<&str> {
-        self.annotation(key).filter(|_| self.is_chandlers())
+        if self.is_chandlers() { self.annotation(key) } else { None }
     }
 
     fn annotation(&self, key: &str) -> Option<&str> {

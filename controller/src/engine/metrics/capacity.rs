@@ -120,7 +120,7 @@ impl CapacityMetrics {
         self.steered_pods.set(tracker.steering.pods() as i64);
     }
 
-    /// Sets a class's series, or removes them if it has no book.
+    /// Sets a class's series, or removes them if it is not in the ledger.
     fn show_class(&self, class: &str, accounts: Option<&ClassAccounts>) {
         let labels = vec![("class", class.to_owned())];
         let largest =

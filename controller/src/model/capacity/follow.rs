@@ -111,7 +111,7 @@ impl Tracker {
         self.ledger.recharge();
     }
 
-    /// Gives each polled class a book, in the pool that it belongs to.
+    /// Enters each polled class in the ledger, under its pool.
     fn assign_pools(&mut self) {
         for (class, pool) in pools(&self.classes) {
             if self.settings.capabilities.capacity && (self.has_rows || self.is_published(class)) {
@@ -159,7 +159,7 @@ impl Tracker {
     pub fn volume_changed(&mut self, Delta { old, new }: &Delta<Volume>, now: Instant) {
         old.iter().for_each(|volume| self.count_volume(volume, -1));
         new.iter().for_each(|volume| self.count_volume(volume, 1));
-        // A PV goes right after its volume, and grows right after it, whichever process did that.
+        // A PV that is deleted or grows means that the backend's free space has just changed.
         let Some(old) = old.as_ref().filter(|old| old.owner == Owner::Us) else { return };
         if let Some(class) = &old.class
             && new.as_ref().is_none_or(|new| new.capacity != old.capacity)
@@ -182,8 +182,8 @@ impl Tracker {
     }
 }
 
-/// Whether the class may have volumes in a segment. The empty one is everywhere, and a class
-/// with a fault is let through so that its claims get as far as the warning.
+/// Whether the class may have volumes in a segment. The empty segment allows every class. So does
+/// an invalid class, whose claims then get the warning that names its fault.
 pub fn allows(class: &Class, labels: &Segment) -> bool {
     labels.is_empty() || class.spec.as_ref().map_or(true, |spec| spec.allows(labels))
 }

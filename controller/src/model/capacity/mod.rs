@@ -37,7 +37,7 @@ pub struct Tracker {
     pub settings: Arc<Settings>,
     pub wakeups: Arc<TrackerWakeups>,
     pub has_rows: bool,
-    /// This driver's classes. Those that are polled have a book in the ledger.
+    /// This driver's classes. Those that are polled are also in the ledger.
     pub classes: BTreeMap<SmolStr, Arc<Class>>,
     pub segments: Segments,
     pub ledger: Ledger,

@@ -89,7 +89,7 @@ pub enum Urgency {
 pub enum Stored {
     #[default]
     No,
-    /// A write failed in a way that says nothing.
+    /// A write failed, and may have taken effect all the same.
     Unknown,
     At(ObjectId, Version),
 }

@@ -13,7 +13,7 @@ use crate::clients::driver::DriverError;
 /// The bound on a message, which ends up in rows, events and conditions.
 const MAX_MESSAGE: usize = 900;
 
-/// A reason, with the particulars as a clause.
+/// A reason, with its details as a clause.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Problem {
     pub reason: Reason,
@@ -80,7 +80,7 @@ impl Failure {
 
     /// The same failure, with one more clause.
     pub fn and(self, clause: &str) -> Self {
-        // The clause says what to do, so it is the error's text that gives way.
+        // The clause says what to do, so the error's text is shortened to make room for it.
         let kept = sanitize(&self.problem.message, MAX_MESSAGE.saturating_sub(clause.len() + 2));
         Self { problem: Problem::new(self.problem.reason, format!("{kept}; {clause}")), ..self }
     }

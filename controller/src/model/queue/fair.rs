@@ -14,14 +14,15 @@ use super::Key;
 /// hangs stops at nine tenths of them, and a healthy class never waits for its timeouts.
 const HELD_PER_FREE: usize = 9;
 
-/// Whose turn an operation takes.
+/// The class and namespace that an operation counts against, like a flow in priority and fairness.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Flow {
     pub class: SmolStr,
     pub namespace: SmolStr,
 }
 
-/// Workers go to the class that has the fewest, in it round the namespaces, and in those in order.
+/// The next worker goes to the class that has the fewest. Its namespaces take turns, and within a
+/// namespace the oldest operation goes first.
 #[derive(Debug)]
 pub(super) struct FairLane {
     free: usize,
@@ -53,7 +54,7 @@ pub struct Ticket {
 }
 
 impl Ticket {
-    /// The place among the operations of the same share. Those that left from the middle of the
+    /// The place among the operations of the same flow. Those that left from the middle of the
     /// line count until the head passes them.
     pub fn position(&self) -> Live<u64> {
         let Self { number, head } = self.clone();

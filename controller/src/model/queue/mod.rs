@@ -397,7 +397,7 @@ impl Item {
         }
     }
 
-    /// Why it is in that phase, with the particulars if there are any.
+    /// Why it is in that phase, with the details if there are any.
     pub fn reason(&self) -> (Reason, Option<&str>) {
         match (&self.stage, self.current_failure()) {
             (Stage::Waiting(Wait { problem, .. }), _) | (_, Some(Failure { problem, .. })) => {

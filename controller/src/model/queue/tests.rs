@@ -33,7 +33,7 @@ fn failure() -> Result<(), Failure> {
 }
 
 #[test]
-fn gaps_double_up_to_the_cap_and_an_unchanged_plan_keeps_them() {
+fn back_off_doubles_up_to_its_limit_and_an_unchanged_plan_keeps_it() {
     let (mut queue, mut now) = (queue(1), Now::read());
     queue.submit(&key("a"), ready(1, "", ""), vec![], now);
     for seconds in [1, 2, 4, 4] {

@@ -15,7 +15,7 @@ use crate::clients::election::Term;
 use crate::engine::{Context, State, View};
 use crate::model::queue::Key;
 
-/// An attachment as it stood before the pass. One that changes meanwhile is not judged by it.
+/// An attachment as it stood before the pass. One that changes during the pass is skipped.
 struct Expectation {
     name: SmolStr,
     version: Version,

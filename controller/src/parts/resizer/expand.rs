@@ -100,7 +100,7 @@ fn target(view: &View, claim: &Claim, volume: &Volume, request: i64) -> Option<i
         return (!awaits_node).then_some(request);
     }
     let changes = claim.changes();
-    // What an expansion that has finished left behind is no target.
+    // `allocatedResources` stays set after an expansion has finished, and is then ignored.
     let unfinished = changes.allocated.filter(|&allocated| Some(allocated) > claim.capacity);
     let allocated = unfinished.unwrap_or(request);
     let has_failed = view.last_resize_calls(claim.meta.key()).expansion_failed;

@@ -92,7 +92,7 @@ impl<'a> StatusPatch<'a> {
     }
 }
 
-/// Writes the result of a driver call. That stands whatever others have written meanwhile, so on
+/// Writes the result of a driver call. It is true whatever others have written meanwhile, so on
 /// a conflict the patch is made again from the claim as it is now.
 pub(super) async fn record(
     job: &Job,

@@ -62,7 +62,7 @@ fn the_target_follows_the_status_and_the_pvs_size() {
 }
 
 #[test]
-fn a_certain_failure_or_a_driver_or_gate_without_recovery_aims_at_the_request() {
+fn the_target_is_the_request_after_a_final_error_or_without_the_recovery_feature() {
     let mut fixture = Fixture::default();
     growing(&mut fixture, 1, allocated(9, Some("ControllerResizeInProgress")));
     fixture

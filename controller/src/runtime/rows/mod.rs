@@ -1,4 +1,4 @@
-//! Shows the queue's own state as API rows. It keeps no books of its own: a row is rebuilt from
+//! Shows the queue's own state as API rows. It keeps no state of its own: a row is rebuilt from
 //! the queue and the cache whenever its operation was planned.
 
 mod operation;
@@ -88,8 +88,8 @@ fn refresh(state: &mut State) {
 }
 
 fn status(item: &Item) -> OperationStatus {
-    let (reason, particulars) = item.reason();
-    let what = particulars.map_or_else(|| reason.meaning().to_owned(), sentence);
+    let (reason, details) = item.reason();
+    let what = details.map_or_else(|| reason.meaning().to_owned(), sentence);
     OperationStatus {
         phase: item.phase(),
         reason,

@@ -41,7 +41,7 @@ impl Rpc for ControllerPublishVolumeRequest {
             if volume.read_only_nodes.contains(&self.node_id) != self.readonly {
                 return Err(Status::already_exists("attached with another readonly setting"));
             }
-        } else if let Some(other) = volume.nodes.first().filter(|_| !shared) {
+        } else if !shared && let Some(other) = volume.nodes.first() {
             return Err(Status::failed_precondition(format!("already attached to {other}")));
         } else {
             volume.nodes.insert(self.node_id.clone());

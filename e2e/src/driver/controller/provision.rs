@@ -45,6 +45,20 @@ impl Rpc for CreateVolumeRequest {
         let mut volume = context.describe(&volume);
         match context.lie {
             Some(Lie::NoId) => volume.volume_id.clear(),
+            Some(Lie::HugeContext) => {
+                volume.volume_context.insert("notes".to_owned(), "x".repeat(2_000_000));
+            }
+            Some(Lie::InvalidTopology) => {
+                volume.accessible_topology =
+                    vec![Topology { segments: [("no label!".to_owned(), "a".to_owned())].into() }];
+            }
+            Some(Lie::OtherZone) => {
+                let values = volume
+                    .accessible_topology
+                    .iter_mut()
+                    .flat_map(|place| place.segments.values_mut());
+                values.for_each(|value| value.push_str("-other"));
+            }
             Some(Lie::NoSource) => volume.content_source = None,
             _ => volume.capacity_bytes = context.reported_size(volume.capacity_bytes),
         }

@@ -222,3 +222,37 @@ fn a_topology_key_that_no_node_has_registered_is_named() -> Result<()> {
         )
     })
 }
+
+#[test]
+fn a_reply_that_fits_no_pv_is_blamed_on_the_driver() -> Result<()> {
+    Bed::test(async |bed| {
+        bed.add_node("n1", "a").await?;
+        let live = Live::start(bed, &[]).await?;
+        let create = |class| Fault::on(Method::CreateVolume).parameter("kind", class);
+        for (class, fault, field) in [
+            ("huge", create("huge").huge_context(), "volume_context"),
+            ("odd", create("odd").invalid_topology(), "spec.nodeAffinity"),
+        ] {
+            live.driver.inject(fault).await?;
+            bed.create(bed.class(class).with(json!({"parameters": {"kind": class}}))).await?;
+            bed.create(bed.claim(class, class, "1Gi")).await?;
+            says(&pending(bed, class, Backoff, Reason::BadDriverReply).await?, field)?;
+        }
+        live.driver.clear_all().await?;
+        bed.bound("huge").await?;
+        bed.bound("odd").await.map(drop)
+    })
+}
+
+#[test]
+fn a_volume_that_its_selected_node_cannot_reach_gets_a_warning() -> Result<()> {
+    Bed::test(async |bed| {
+        bed.add_node("n1", "a").await?;
+        bed.create(bed.late_class("late")).await?;
+        let live = Live::start(bed, &[]).await?;
+        live.driver.inject(Fault::on(Method::CreateVolume).other_zone()).await?;
+        bed.create(bed.claim("data", "late", "1Gi")).await?;
+        bed.create(bed.pod("web", &["data"])).await?;
+        bed.event_saying("data", "VolumeUnreachable", "a-other").await.map(drop)
+    })
+}

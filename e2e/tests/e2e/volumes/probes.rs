@@ -106,3 +106,26 @@ fn a_blocked_engine_fails_liveness_on_both_ports_and_a_stopped_process_does_not(
         stays(Duration::from_secs(2), "the continued process is live", is_live).await
     })
 }
+
+#[test]
+fn a_part_whose_watch_is_denied_keeps_no_other_part_from_its_lease() -> Result<()> {
+    Bed::test(async |bed| {
+        let driver = bed.driver().await?;
+        bed.add_node("n1", "a").await?;
+        let rights = Rights::documented().without("storageclasses");
+        let chandler = bed.chandler().rights(rights).args(SHORT_LEASE).start().await?;
+        let existing = driver.add_volume(&bed.name("disk"), GIB, bed.zone("a")).await?;
+        let volume = bed.create(bed.volume("disk", &existing.id, "1Gi")).await?;
+        bed.create(bed.attachment("disk", volume.name(), "n1")).await?;
+        bed.attached(volume.name()).await?;
+        assert_eq!(bed.find(LEASE, &bed.lease_name(Sidecar::Provisioner)).await?, None);
+        fails_saying(&chandler, "/readyz", "waiting to read storageclasses").await?;
+
+        bed.account(&chandler.hostname, &Rights::documented()).await?;
+        bed.create(bed.class("fast")).await?;
+        bed.create(bed.claim("data", "fast", "1Gi")).await?;
+        let second = bed.bound("data").await?;
+        bed.create(bed.attachment("data", second.name(), "n1")).await?;
+        bed.attached(second.name()).await.map(drop)
+    })
+}

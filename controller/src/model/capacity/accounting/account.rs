@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::ledger::PromiseId;
 use crate::clients::driver::DriverError;
 
-/// How late a driver may report a new volume. A thin volume never shows, so waiting has to end.
+/// How late a driver may report a new volume. A thinly provisioned one never lowers the report.
 pub const SETTLING_TIME: Duration = Duration::from_secs(5);
 
 /// A reply to GetCapacity. Neither figure is negative.
@@ -28,7 +28,7 @@ pub struct PollFailures {
     pub since: Timestamp,
     pub failures: u32,
     pub error: DriverError,
-    /// When the error was first seen. A repeat is no news to a watcher.
+    /// When the error was first seen. A repeat of it does not change the row.
     pub error_time: Timestamp,
 }
 
@@ -76,7 +76,7 @@ impl Account {
         !self.settling.is_empty()
     }
 
-    /// When the driver last answered, now and later.
+    /// When the driver last answered, as a value that keeps itself up to date.
     pub fn polled(&self) -> Live<Timestamp> {
         let polled = self.polled.clone();
         Live::new(move || match polled.load(Ordering::Relaxed) {
@@ -103,8 +103,8 @@ impl Account {
 
     /// Takes in the answer to a poll that was sent at `began`.
     ///
-    /// A report does not say whose volume made it drop. So promises end oldest first, and each
-    /// uses up its share of the drop: one that ends too early is covered by the one that stays.
+    /// A report does not say whose volume made it drop. So promises end oldest first, as far as
+    /// the drop covers them. If that ends the wrong one, the sum that stays reserved is still right.
     pub fn record(&mut self, report: Report, began: Instant, time: Timestamp) {
         let drop = self.report.map_or(0, |last| last.available - report.available);
         self.unexplained = self.unexplained.saturating_add(drop).max(0);
@@ -116,7 +116,7 @@ impl Account {
             self.reserved -= i128::from(bytes);
             self.unexplained = (self.unexplained - bytes).max(0);
         }
-        // The rest is someone else's doing, and must not pay for a later promise.
+        // A larger drop has another cause, and must not end a later promise early.
         self.unexplained = self.unexplained.min(self.reserved());
         (self.report, self.poll_failures) = (Some(report), None);
         self.polled.store(time.as_second(), Ordering::Relaxed);

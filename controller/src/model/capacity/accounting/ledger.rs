@@ -136,7 +136,7 @@ impl Ledger {
             .collect()
     }
 
-    /// Opens a book if the class has none.
+    /// Adds the class if it is new.
     pub fn set_pool(&mut self, class: &SmolStr, pool: SmolStr) {
         self.classes.entry(class.clone()).or_default().pool = pool;
     }

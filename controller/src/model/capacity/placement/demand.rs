@@ -32,7 +32,7 @@ pub struct ClassDemand {
     pub claims: usize,
 }
 
-/// The shares of a demand, the one with the largest claim first. Replicas have equal shapes.
+/// A demand's sizes by class, the largest claim first. A StatefulSet's pods have equal shapes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Shape(pub Vec<ClassDemand>);
 
@@ -45,7 +45,7 @@ pub struct Demand {
     anchors: Vec<Arc<Volume>>,
 }
 
-/// How one share fares in a segment.
+/// Whether one class's demand fits in a segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fit {
     /// It fits, and this much is left.
@@ -97,7 +97,7 @@ impl Shape {
         self.0.iter().map(move |class_demand| (class_demand, class_demand.fit(ledger, segment)))
     }
 
-    /// What is left in the tightest account, if every share is known to fit.
+    /// What is left in the tightest account, if every class's demand is known to fit.
     pub fn leaves(&self, ledger: &Ledger, segment: SegmentId) -> Option<i64> {
         self.fits(ledger, segment).try_fold(i64::MAX, |least, (_, fit)| match fit {
             Fit::Leaves(left) => Some(least.min(left)),

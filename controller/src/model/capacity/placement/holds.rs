@@ -23,7 +23,7 @@ const UNSELECTED_LIMIT: Duration = Duration::from_secs(30);
 /// How long it is held for a claim that keeps failing: as long as the scheduler waits for it.
 const SELECTED_LIMIT: Duration = Duration::from_mins(10);
 
-/// A claim and those that go with it.
+/// A pod's claims, and the segment that they are to be made in.
 #[derive(Debug)]
 pub struct Placement {
     pub pod: Option<ObjectKey>,
@@ -47,7 +47,7 @@ pub struct Holds {
     by_claim: BTreeMap<Uid, Hold>,
     /// The holds whose claims still have to pass the scheduler's own check.
     awaited: Index<AccountKey, (i64, Uid)>,
-    /// The claims that have had their time on their present node, and get no second hold there.
+    /// The claims whose hold on their present node has run out. They get no second one there.
     expired: BTreeSet<Uid>,
 }
 
@@ -64,15 +64,15 @@ impl Holds {
         self.by_claim.is_empty()
     }
 
-    /// The volume size that the scheduler must be told fits, or it would keep an admitted pod
-    /// from its own room. A claim that has its selected node is made whatever is published.
+    /// The least `maximumVolumeSize` to publish. With less, the scheduler would reject an admitted
+    /// pod's remaining claims, because the room that is held for them counts as used.
     pub fn floor(&self, account_key: &AccountKey) -> Option<i64> {
         self.awaited.get(account_key).last().map(|(bytes, _)| *bytes)
     }
 }
 
 impl Tracker {
-    /// Holds room for each of the candidate's claims.
+    /// Holds room for each of the placement's claims.
     pub fn admit(&mut self, placement: &Placement, node: &SmolStr, now: Instant) {
         let Placement { pod, demand, segment } = placement;
         for need in &demand.needs {

@@ -21,7 +21,7 @@ pub enum Priority {
     /// A promise or a pod waits for it.
     Prompt,
     Routine,
-    /// The last poll failed. These get half of the places, so hung ones cannot take them all.
+    /// The last poll failed. At most half of the concurrent polls are these, since they may hang.
     Retry,
 }
 
@@ -69,7 +69,7 @@ impl Schedule {
         Self { limit, ..Self::default() }
     }
 
-    /// Polls an account now, be it new or backing off.
+    /// Polls an account now, even if it is backing off.
     pub fn add(&mut self, account_key: &AccountKey, now: Instant) {
         self.turns.entry(account_key.clone()).or_default();
         self.set(account_key, Some((Priority::Routine, now)));
@@ -80,7 +80,7 @@ impl Schedule {
         self.turns.remove(account_key);
     }
 
-    /// Polls an account as soon as may be. One that is backing off keeps its pace.
+    /// Polls an account as soon as possible, unless it is backing off.
     pub fn hurry(&mut self, account_key: &AccountKey, now: Instant) {
         let last = self.turns.get(account_key).and_then(|turn| turn.last_began);
         self.request(
@@ -97,7 +97,7 @@ impl Schedule {
         }
     }
 
-    /// TrackerWakeups when a poll that begins after this call has ended, or an earlier one has failed.
+    /// Signals when a poll that begins after this call has ended, or an earlier one has failed.
     pub fn confirm(&mut self, account_key: &AccountKey, now: Instant) -> oneshot::Receiver<()> {
         let (sender, receiver) = oneshot::channel();
         self.hurry(account_key, now);
@@ -133,7 +133,7 @@ impl Schedule {
         }
     }
 
-    /// The next poll that is due and has a place. It must be passed to [`Self::finish`].
+    /// The next poll that is due and within the limit. It must be passed to [`Self::finish`].
     pub fn start(&mut self, now: Instant) -> Option<Poll> {
         let (priority, (_, account_key)) = self.heads().find(|(_, (due, _))| *due <= now)?;
         let account_key = account_key.clone();
@@ -152,7 +152,7 @@ impl Schedule {
         self.turns.get(&poll.account_key).is_some_and(|turn| turn.running == Some(poll.number))
     }
 
-    /// Frees a poll's place, and sets the latest time for the account's next one.
+    /// Ends a poll, and sets the latest time for the account's next one.
     pub fn finish(&mut self, poll: Poll, priority: Priority, due: Instant) {
         self.running[poll.priority as usize] -= 1;
         let turn = self.turns.get_mut(&poll.account_key);
@@ -174,7 +174,7 @@ impl Schedule {
         self.heads().map(|(_, (due, _))| *due).chain(sweeps).min()
     }
 
-    /// The earliest poll of each priority that has a place.
+    /// The earliest poll of each priority that is below its limit of concurrent polls.
     fn heads(&self) -> impl Iterator<Item = (Priority, &(Instant, AccountKey))> {
         let is_full = self.running.iter().sum::<usize>() >= self.limit;
         let may_retry = self.running[Priority::Retry as usize] < self.limit.div_ceil(2);

@@ -12,10 +12,10 @@ use crate::clients::cluster::{Event, ObjectKey};
 use crate::model::capacity::Tracker;
 use crate::model::capacity::accounting::ledger::AccountKey;
 
-/// What an object is matched by. One with no plain set of labels matches no account.
+/// The class and segment of an object. It has no segment if its selector is not a plain set of labels.
 type Target = (SmolStr, Option<Segment>);
 
-/// Something to look at. Deletions have tasks of their own, so a failing one delays nothing.
+/// An item of the publisher's queue. Deletions are separate, so a failing one delays no update.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Task {
     Sync(Target),
@@ -58,7 +58,7 @@ impl Objects {
         (self.matched.len(), self.count.saturating_sub(self.matched.len()))
     }
 
-    /// TrackerWakeups when the watch shows an object as `awaited`.
+    /// Signals when the watch shows an object as `awaited`.
     pub fn when_seen(
         &mut self,
         key: &ObjectKey,

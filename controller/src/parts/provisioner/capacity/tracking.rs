@@ -97,7 +97,7 @@ pub fn driver_returned(state: &mut State) {
     tracker.wake();
 }
 
-/// Promises room to a CreateVolume, be its entry new or inherited.
+/// Promises room to the CreateVolume of a new or inherited entry.
 pub fn entry_opened(state: &mut State, entry: &Entry) {
     let Some(tracker) = &mut state.provisioner.capacity else { return };
     let segments = tracker.expected_segments(entry);

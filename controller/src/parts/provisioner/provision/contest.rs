@@ -35,7 +35,7 @@ pub(super) async fn enter(job: &Job, draft: &Draft) -> Outcome {
         parameters: super::request::parameters(job.settings(), draft),
         accessible_topology: (!local.segment.is_empty()).then(|| local.segment.to_csi()),
     };
-    // A driver that cannot tell gets the benefit of the doubt: a refused create reopens the contest.
+    // If GetCapacity fails, the node competes anyway. A refused create hands the claim back.
     if let Ok(reply) = job.call(|driver, timeout| driver.get_capacity(request, timeout)).await
         && reply.available_capacity < draft.bytes
     {

@@ -34,7 +34,7 @@ const EXHAUSTED_PAUSE: Duration = Duration::from_secs(2);
 /// How long room stays promised to a request that gets no answer.
 const PROMISE_LIMIT: Duration = Duration::from_mins(1);
 
-/// How an entry's claim stands to it.
+/// What has become of an entry's claim.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
     /// It still waits for this very volume.
@@ -164,7 +164,7 @@ pub(super) async fn resume(job: &Job, id: &EntryId, wanted: Wanted) -> Outcome {
     )))
 }
 
-/// How the claim's wishes differ from its entry. What only the PV takes from the class is brought
+/// How the claim's present request differs from its entry's. What only the PV takes from the class is brought
 /// up to date, above all the reclaim policy.
 async fn compare(job: &Job, id: &EntryId, wanted: Wanted) -> Result<Difference, Failure> {
     let draft = match wanted {

@@ -16,7 +16,7 @@ const REGISTRATION_GRACE: Duration = Duration::from_secs(10);
 const SAME_NODE_PAUSE: Duration = Duration::from_secs(1);
 const MAX_CONFLICTS: u32 = 5;
 
-/// Hands back a claim whose node cannot take it, unless that mends itself in time.
+/// Hands back a claim whose node cannot take it, unless the node recovers in time.
 pub(super) async fn after_grace(
     job: &Job,
     claim: &Claim,

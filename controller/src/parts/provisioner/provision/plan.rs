@@ -27,7 +27,7 @@ pub fn plan(view: &View, id: &ObjectId) -> Plan<Step> {
         None => begin(view, claim.filter(|claim| claim.volume.is_none()).ok_or(Halt::Idle)?)?,
     };
     let class = match &work.step {
-        // Cleanups share one turn, so that a class's old requests cannot take its workers.
+        // Cleanups form a flow of their own, so that a class's old requests cannot take its workers.
         Step::Resume(_, _, Wanted::Nothing) => None,
         Step::Resume(_, entry, _) => Some(entry.volume.storage_class_name.clone()),
         _ => claim.and_then(|claim| claim.class.clone()),
@@ -137,7 +137,7 @@ fn first_step(view: &View, claim: &Arc<Claim>) -> Plan<Step> {
     Ok(Work::new(Step::Create(draft), intent(view, claim)))
 }
 
-/// Blocks on a fault that no retry can mend, and tells the claim.
+/// Blocks on a fault that no retry can fix, and tells the claim.
 fn refuse(claim: &Claim, problem: Problem) -> Halt {
     Halt::announced(problem, |message| {
         EventReason::ProvisioningFailed.on_claim(&claim.meta.id, message)

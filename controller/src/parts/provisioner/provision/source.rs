@@ -39,7 +39,7 @@ pub(super) async fn protect(job: &Job, draft: &Draft, source: &Source) -> Result
     }
 }
 
-/// A list that is not found means a missing CRD, which no fresher cache will mend.
+/// A list that is not found means a missing CRD, which a fresher cache will not fix.
 fn not_stale(error: ApiError) -> Failure {
     Failure::new(Reason::ClusterError, error.redacted())
 }

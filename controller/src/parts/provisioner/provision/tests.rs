@@ -177,7 +177,7 @@ fn a_node_without_the_driver_or_its_label_gets_time_before_the_claim_is_handed_b
 }
 
 #[test]
-fn a_claim_is_woken_by_its_class_and_rests_once_its_volume_exists() {
+fn a_claim_is_woken_by_its_class_and_waits_for_the_binder_once_its_pv_exists() {
     let (mut fixture, key) = (Fixture::default(), Key::Provision(claim_id()));
     fixture.delete::<Class>(class(json!({}))).put::<Claim>(claim(json!({})));
     assert_eq!(fixture.standing(&key), Some((Phase::Blocked, Reason::ClassMissing)));
@@ -283,7 +283,7 @@ fn snapshot(change: Value) -> Value {
 }
 
 #[test]
-fn a_restore_needs_a_ready_snapshot_that_its_content_vouches_for() {
+fn a_restore_needs_a_ready_snapshot_whose_content_is_bound_to_it() {
     let block = json!({ "spec": { "sourceVolumeMode": "Block" } });
     let consent = json!({ "metadata": { "annotations": { "snapshot.storage.kubernetes.io/allow-volume-mode-change": "T" } } });
     let cases = [

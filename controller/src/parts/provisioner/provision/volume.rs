@@ -62,7 +62,7 @@ impl Fault {
     }
 }
 
-/// Why a PV could not be written. No right mends a field that came from the driver.
+/// Why a PV could not be written. If the field at fault came from the driver, the driver is blamed.
 pub(super) fn refusal(error: ApiError) -> Failure {
     const FROM_REPLY: [&str; 4] =
         ["spec.nodeAffinity", "spec.csi.volumeHandle", "spec.csi.volumeAttributes", "too large"];

@@ -25,7 +25,7 @@ pub enum Admission {
     Refuse(Placement, Problem),
 }
 
-/// Whether the scheduler minds this driver's capacity, and we can see what it schedules.
+/// Whether the CSIDriver has the scheduler check capacity, and we may watch pods.
 pub fn applies(state: &State) -> bool {
     let (cache, settings) = (&state.cache, &state.settings);
     settings.config.capacity.admission
@@ -71,7 +71,7 @@ pub fn judge(state: &State, claim: &Claim, node: &SmolStr) -> Admission {
 }
 
 /// The demands of the pods that the node may have been selected for, or else the claim's own.
-/// Nothing names that pod, so it is taken to be one with the fewest claims left to select.
+/// The claim does not say which pod that was, so we take those with the fewest unselected claims.
 fn demands(state: &State, claim: &Claim, node: &SmolStr) -> Vec<(Option<ObjectKey>, Demand)> {
     let (cache, key) = (&state.cache, claim.meta.key());
     let names = cache.indexes.pods_by_claim.get(key).take(MAX_PODS);

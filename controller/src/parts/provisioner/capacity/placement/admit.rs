@@ -56,7 +56,7 @@ pub async fn admit<'a>(job: &'a Job, claim: &Claim) -> Result<Option<Admitted<'a
     };
     job.context.metrics.capacity.count_admission("refused");
     job.context.with_tracker(|tracker| tracker.steer(&placement, Instant::now()));
-    // A claim that is being worked on comes to the same verdict by itself.
+    // A sibling whose own attempt is running will be refused by that attempt.
     for sibling in placement.demand.needs.iter().map(|need| &need.claim) {
         let key = Key::Provision(sibling.meta.id.clone());
         let is_left_alone = |state: &mut State| {
@@ -93,7 +93,7 @@ fn try_admit(state: &mut State, claim: &Claim, node: &SmolStr) -> Result<Admissi
     Ok(admission)
 }
 
-/// Waits for a new report on each account that refuses the candidate.
+/// Waits for a new report on each account that has no room for the placement.
 async fn confirm(job: &Job, Placement { demand, segment, .. }: &Placement) {
     let polls = job.context.with_tracker(|tracker| {
         let refusing =

@@ -99,7 +99,7 @@ impl Publisher<'_> {
                 tokio::join!(biased; self.until_seen(&key, awaited), sleep(WRITE_GAP));
             }
             Err(error) => {
-                // A missing right fails thousands of writes, and one of them says it all.
+                // A missing right fails thousands of writes, so only the first is a warning.
                 let is_first = self.context.with_tracker(|t| t.objects.failing_tasks()) == Some(1);
                 let is_race = matches!(error.kind, ErrorKind::NotFound | ErrorKind::Conflict);
                 match is_first && !(is_race && failures == Some(1)) {

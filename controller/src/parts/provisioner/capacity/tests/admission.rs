@@ -130,7 +130,7 @@ fn an_admitted_claim_that_must_pass_the_scheduler_again_is_not_locked_out() {
 }
 
 #[test]
-fn steering_bends_only_the_segments_that_would_mislead_and_no_lower_than_needed() {
+fn steering_lowers_the_maximum_only_where_each_claim_fits_and_their_sum_does_not() {
     type Ending = fn(&mut Fixture, Instant);
     let endings: [Ending; 4] = [
         |f, now| assert_eq!(f.select("x", "c", now), "admit x y"),
@@ -184,7 +184,7 @@ fn steering_over_an_hour(namespaces: u64) -> Vec<bool> {
 }
 
 #[test]
-fn endless_refusals_leave_other_pods_long_and_frequent_pauses() {
+fn steering_pauses_long_and_often_even_while_pods_keep_being_refused() {
     for (namespaces, most) in [(1, 3600 / 5 + 40), (8, 3600 / 2 + 60)] {
         let seconds = steering_over_an_hour(namespaces);
         let steered = seconds.iter().filter(|&&is_on| is_on).count();

@@ -24,7 +24,7 @@ fn failing_polls_leave_half_of_the_places_to_the_others() {
 }
 
 #[test]
-fn a_confirmation_waits_for_a_poll_that_begins_after_it() {
+fn confirming_a_refusal_waits_for_a_poll_that_begins_afterwards() {
     use tokio::sync::oneshot::error::TryRecvError::{Closed, Empty};
     let (mut schedule, now) = (Schedule::new(4), Instant::now());
     schedule.add(&account_key(0), now);

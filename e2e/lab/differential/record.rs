@@ -116,7 +116,7 @@ fn mask(value: &mut Value) {
 
 fn keep_only_driver_error(condition: &mut Value) {
     let is_only_that = condition["type"] == "ModifyVolumeError";
-    if let Some(Value::String(message)) = condition.get_mut("message").filter(|_| !is_only_that) {
+    if !is_only_that && let Some(Value::String(message)) = condition.get_mut("message") {
         message.drain(..message.find("rpc error: ").unwrap_or(message.len()));
     }
 }

@@ -1,4 +1,4 @@
-//! Runs on the test bed that are not tests: they are for a person, or need programs from elsewhere.
+//! The `lab` program: the demo, the benchmark, chaos, and the runs that need other programs.
 
 mod bench;
 mod chaos;
