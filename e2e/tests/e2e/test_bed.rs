@@ -81,7 +81,7 @@ fn no_process_or_file_outlives_ctrl_c() -> Result<()> {
 #[tokio::main(flavor = "current_thread")]
 async fn nothing_outlives(signal: Signal) -> Result<()> {
     let scratch = keeper::scratch("runner-")?;
-    let mut demo = Command::new(env!("CARGO_BIN_EXE_bed"));
+    let mut demo = Command::new(env!("CARGO_BIN_EXE_lab"));
     demo.arg("demo").env("TMPDIR", scratch.path()).env("CHANDLER_KUBE_BIN", tools::kubernetes()?);
     demo.stdin(Stdio::null()).stdout(Stdio::null()).process_group(0).kill_on_drop(true);
     let mut runner = demo.spawn()?;
