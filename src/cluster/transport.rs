@@ -25,11 +25,13 @@ struct Pings {
 }
 
 const PINGS: Pings = Pings { idle: Duration::from_secs(5), timeout: Duration::from_secs(10) };
-/// By default a Lease renewal has 5 s. A dead connection must be found in time to try a new one.
+/// By default a renewal has 5 s, in which it must get to try a new connection.
 const LEASE_PINGS: Pings = Pings { idle: Duration::from_secs(1), timeout: Duration::from_secs(3) };
-/// How long an unused connection stays in the pool. This is shorter than a request's timeout, so
-/// that over HTTP/1.1 the retry of a request that timed out cannot pick another dead connection.
+/// Shorter than a request's timeout. Over HTTP/1.1, a request that timed out on a dead connection
+/// then finds no other from before the fault.
 const MAX_IDLE: Duration = Duration::from_secs(30);
+/// How often a request is sent while the server turns it away unread.
+const MAX_SENDS: u32 = 5;
 
 pub(super) struct Transport {
     connector: Connector,
@@ -46,11 +48,14 @@ impl Transport {
 
     pub async fn send(&self, request: Request<Body>) -> Result<Response<Incoming>, BoxError> {
         let (head, body) = request.into_parts();
-        let spare = body.try_clone().map(|body| Request::from_parts(head.clone(), body));
-        match (self.send_once(Request::from_parts(head, body)).await, spare) {
-            (Err(error), Some(spare)) if was_not_processed(&*error) => self.send_once(spare).await,
-            (result, _) => result,
+        for _ in 1..MAX_SENDS {
+            let Some(copy) = body.try_clone() else { break };
+            match self.send_once(Request::from_parts(head.clone(), copy)).await {
+                Err(error) if was_turned_away(&*error) => {}
+                result => return result,
+            }
         }
+        self.send_once(Request::from_parts(head, body)).await
     }
 
     async fn send_once(&self, request: Request<Body>) -> Result<Response<Incoming>, BoxError> {
@@ -76,20 +81,26 @@ fn pool(connector: &Connector, pings: Pings) -> Client<Connector, Body> {
         .timer(TokioTimer::new())
         .pool_timer(TokioTimer::new())
         .pool_idle_timeout(MAX_IDLE)
+        // Until the server has said how many it takes. It would refuse those over its limit.
+        .http2_initial_max_send_streams(1)
         .http2_keep_alive_interval(pings.idle)
         .http2_keep_alive_timeout(pings.timeout)
         .http2_keep_alive_while_idle(true)
         .build(connector.clone())
 }
 
-/// Whether the server said that it has not read the request. That happens to requests that are in
-/// flight when it sends GOAWAY, as it does to spread its load and when it shuts down.
-fn was_not_processed(error: &(dyn Error + 'static)) -> bool {
-    std::iter::successors(Some(error), |&error| error.source())
-        .filter_map(|error| error.downcast_ref::<h2::Error>())
-        .filter(|error| error.is_remote())
-        .any(|error| match error.reason() {
-            Some(h2::Reason::NO_ERROR) => error.is_go_away(),
-            reason => reason == Some(h2::Reason::REFUSED_STREAM),
-        })
+/// Whether the server has not read the request. That happens to those that cross its
+/// GOAWAY, which it sends to spread its load and when it shuts down.
+fn was_turned_away(error: &(dyn Error + 'static)) -> bool {
+    let causes = || std::iter::successors(Some(error), |&error| error.source());
+    let was_never_sent =
+        causes().filter_map(|error| error.downcast_ref()).any(hyper::Error::is_canceled);
+    was_never_sent
+        || causes()
+            .filter_map(|error| error.downcast_ref::<h2::Error>())
+            .filter(|error| error.is_remote())
+            .any(|error| match error.reason() {
+                Some(h2::Reason::NO_ERROR) => error.is_go_away(),
+                reason => reason == Some(h2::Reason::REFUSED_STREAM),
+            })
 }

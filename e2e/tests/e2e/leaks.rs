@@ -408,7 +408,10 @@ fn without_the_right_to_the_journal_chandler_works_and_says_so() -> Result<()> {
         bed.create(bed.claim("data", "fast", "1Gi")).await?;
         bed.bound("data").await?;
         scene.chandler.logged("provisionjournals").await?;
-        assert_eq!(scene.chandler.metrics().await?.values("chandler_journal_available", &[]), [0.]);
+        wait("the metric", async || {
+            Ok(scene.chandler.metrics().await?.values("chandler_journal_available", &[]) == [0.])
+        })
+        .await?;
         // What is in memory still counts.
         scene.create_unanswered(bed.claim("doubtful", "fast", "1Gi")).await?;
         for name in ["data", "doubtful"] {
