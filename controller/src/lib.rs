@@ -16,7 +16,7 @@ mod testing;
 #[doc(hidden)]
 pub use base::clock;
 pub use base::config;
-pub use cache::in_tree;
+pub use base::in_tree;
 pub use cache::settings::DEFAULT_EVENT_REFRESH;
 pub use clients::driver;
 #[doc(hidden)]

@@ -3,4 +3,5 @@
 pub mod clock;
 pub mod config;
 pub mod digest;
+pub mod in_tree;
 pub mod names;

@@ -10,7 +10,6 @@ pub mod capability;
 mod capacity;
 mod claim;
 mod class;
-pub mod in_tree;
 mod index;
 mod intern;
 mod meta;

@@ -5,9 +5,9 @@ use std::time::Duration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use smol_str::SmolStr;
 
-use super::in_tree::InTreePlugin;
 use super::topology::Segment;
 use crate::base::config::{Config, Part};
+use crate::base::in_tree::InTreePlugin;
 use crate::clients::cluster::{Resource, Uid};
 use crate::clients::driver::Capabilities;
 

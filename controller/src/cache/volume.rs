@@ -7,13 +7,13 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
-use super::in_tree::InTreePlugin;
 use super::index::Indexed;
 use super::intern::Intern;
 use super::meta::{Storage, WireMeta, non_empty, wire};
 use super::settings::Settings;
 use super::topology::{Segment, cross_product};
 use super::{Annotations, Meta, Owner, Record};
+use crate::base::in_tree::InTreePlugin;
 use crate::base::names::IDENTITY_ATTRIBUTE;
 use crate::clients::cluster::{ObjectId, ObjectKey, Resource};
 

@@ -9,7 +9,7 @@ use prometheus_client::registry::Registry;
 use tonic::Code;
 
 use super::error::code_name;
-use crate::cache::in_tree::InTreePlugin;
+use crate::base::in_tree::InTreePlugin;
 
 const BUCKETS: [f64; 13] = [0.1, 0.25, 0.5, 1., 2.5, 5., 10., 15., 25., 50., 120., 300., 600.];
 

@@ -23,10 +23,10 @@ pub(super) fn blocking_pod<'a>(
     claim: &ObjectKey,
     volume: &Volume,
 ) -> Option<&'a SmolStr> {
+    let pods = view.live_pods(claim)?;
     if !view.last_resize_calls(claim).in_use || is_detached(view, volume) {
         return None;
     }
-    let pods = view.live_pods(claim)?;
     if pods.table.coverage != Coverage::Following {
         return None;
     }
