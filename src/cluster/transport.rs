@@ -25,10 +25,10 @@ struct Pings {
 }
 
 const PINGS: Pings = Pings { idle: Duration::from_secs(5), timeout: Duration::from_secs(10) };
-/// By default a renewal has 5 s, in which it must get to try a new connection.
+/// By default a Lease renewal has 5 s. A dead connection must be found in time to try a new one.
 const LEASE_PINGS: Pings = Pings { idle: Duration::from_secs(1), timeout: Duration::from_secs(3) };
-/// Shorter than a request's timeout. Over HTTP/1.1, a request that timed out on a dead connection
-/// then finds no other from before the fault.
+/// How long an unused connection stays in the pool. This is shorter than a request's timeout, so
+/// that over HTTP/1.1 the retry of a request that timed out cannot pick another dead connection.
 const MAX_IDLE: Duration = Duration::from_secs(30);
 /// How often a request is sent while the server turns it away unread.
 const MAX_SENDS: u32 = 5;
@@ -51,7 +51,7 @@ impl Transport {
         for _ in 1..MAX_SENDS {
             let Some(copy) = body.try_clone() else { break };
             match self.send_once(Request::from_parts(head.clone(), copy)).await {
-                Err(error) if was_turned_away(&*error) => {}
+                Err(error) if was_not_processed(&*error) => {}
                 result => return result,
             }
         }
@@ -89,9 +89,9 @@ fn pool(connector: &Connector, pings: Pings) -> Client<Connector, Body> {
         .build(connector.clone())
 }
 
-/// Whether the server has not read the request. That happens to those that cross its
-/// GOAWAY, which it sends to spread its load and when it shuts down.
-fn was_turned_away(error: &(dyn Error + 'static)) -> bool {
+/// Whether the server has not read the request. That happens to requests that are in flight when
+/// it sends GOAWAY, as it does to spread its load and when it shuts down.
+fn was_not_processed(error: &(dyn Error + 'static)) -> bool {
     let causes = || std::iter::successors(Some(error), |&error| error.source());
     let was_never_sent =
         causes().filter_map(|error| error.downcast_ref()).any(hyper::Error::is_canceled);
