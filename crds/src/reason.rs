@@ -102,7 +102,7 @@ reasons! {
     InternalError: "Chandler hit a bug in this operation."
         => "Report it with Chandler's log; the operation is tried again by itself.",
     AwaitingTakeover: "An unanswered call or write, as a rule of the previous leader, may still take effect."
-        => "Wait; this ends within 35 seconds.",
+        => "Wait until the next retry time; that is 35 seconds at most, or one call timeout for a volume that was being deleted.",
     AwaitingJournal: "The volume's journal entry is not closed yet."
         => "If this lasts, check Chandler's rights on provisionjournals.",
     AwaitingBinder: "The volume exists, and kube-controller-manager has yet to bind it."

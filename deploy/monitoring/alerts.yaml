@@ -48,7 +48,7 @@ groups:
         annotations:
           summary: Operations in the {{ $labels.queue }} queue wait over five minutes for a worker.
       - alert: ChandlerOperationsBlocked
-        # Chandler's timed waits end within a minute. The others wait for something to be mended.
+        # Most of Chandler's timed waits end within a minute. The others wait for something to be mended.
         expr: max by (namespace, job, queue, reason) (chandler_blocked_seconds) > 300
         for: 5m
         labels: {severity: warning}

@@ -11,6 +11,7 @@ mod high_availability;
 mod http_proxy;
 mod in_tree;
 mod install;
+mod lasting_faults;
 mod leaks;
 mod life_cycle;
 mod lost_data;

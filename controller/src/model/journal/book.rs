@@ -28,6 +28,8 @@ const MAX_PAGE_BYTES: usize = 256 << 10;
 const WRITE_LIFETIME: Duration = Duration::from_secs(35);
 /// How long an entry keeps its source after its claim has gone. The Go provisioner lets go at once.
 const SOURCE_HOLD: Duration = Duration::from_mins(1);
+/// A flag may name any timeout, and a clock can overflow.
+const LONGEST_CALL: Duration = Duration::from_hours(1);
 const RETRY: Retry = Retry { start: Duration::from_millis(100), max: Duration::from_secs(5) };
 
 /// Names an entry.
@@ -49,6 +51,8 @@ pub struct TrackedEntry {
     pub was_given_up: bool,
     /// Whether it is open again because a later request ran into its volume.
     pub has_volume: bool,
+    /// Until when an unanswered DeleteVolume for its `discard` may still be running.
+    deleting_until: Option<Instant>,
     holds_source_until: Instant,
 }
 
@@ -108,6 +112,7 @@ struct Page {
     failures: u32,
     /// Whether its object has been refused for so long that nothing waits for it any more.
     is_unwritable: bool,
+    was_stored: bool,
 }
 
 /// The page that still takes entries.
@@ -126,6 +131,8 @@ pub struct PageWrite {
     pub entries: Vec<Arc<Entry>>,
     /// Whether every request in it is known to have been made in this cluster.
     pub is_from_here: bool,
+    /// Whether the object has been created, so that this changes or deletes it.
+    pub was_stored: bool,
     closed: Vec<SmolStr>,
 }
 
@@ -300,6 +307,7 @@ impl Book {
             state: EntryState::Closed,
             was_given_up,
             has_volume: false,
+            deleting_until: None,
             holds_source_until: Instant::now() + SOURCE_HOLD,
         };
         self.entries.insert(id.clone(), tracked);
@@ -367,7 +375,7 @@ impl Book {
     pub fn reserve_handle(&mut self, handle: &SmolStr, volume: &SmolStr, call: Duration) {
         let now = Instant::now();
         self.handles.retain(|_, (_, until)| now < *until);
-        let until = now + WRITE_LIFETIME + call.min(Duration::from_hours(1));
+        let until = now + WRITE_LIFETIME + call.min(LONGEST_CALL);
         self.handles.insert(handle.clone(), (volume.clone(), until));
     }
 
@@ -425,6 +433,18 @@ impl Book {
         }
     }
 
+    /// Notes that a DeleteVolume for the entry's `discard` may run for this long, unseen.
+    pub fn expect_late_delete(&mut self, id: &EntryId, length: Duration) {
+        if let Some(tracked) = self.entries.get_mut(id) {
+            tracked.deleting_until = Some(Instant::now() + length.min(LONGEST_CALL));
+        }
+    }
+
+    /// For how much longer it may.
+    pub fn late_delete(&self, id: &EntryId) -> Option<Duration> {
+        crate::base::clock::time_until(self.get(id)?.deleting_until?)
+    }
+
     pub fn set_has_volume(&mut self, id: &EntryId) {
         if let Some(tracked) = self.entries.get_mut(id) {
             tracked.has_volume = true;
@@ -468,7 +488,7 @@ impl Book {
         if let Some(page) = self.pages.get_mut(&object.key.name)
             && matches!(&page.stored, Stored::At(stored, _) if stored == object)
         {
-            page.stored = Stored::No;
+            (page.stored, page.was_stored) = (Stored::No, false);
             page.schedule(Instant::now());
         }
     }
@@ -487,6 +507,7 @@ impl Book {
                 self.last_gathered = Some(now);
             }
             page.due = None;
+            page.was_stored |= matches!(page.stored, Stored::At(..));
             page.writing = Some(std::mem::take(&mut page.waiting));
             let entries = page.volumes.iter().filter_map(|volume| {
                 self.entries.get(&EntryId { volume: volume.clone(), page: name.clone() })
@@ -497,6 +518,7 @@ impl Book {
                 page: name.clone(),
                 stored: page.stored.clone(),
                 entries: kept.iter().map(|tracked| tracked.entry.clone()).collect(),
+                was_stored: page.was_stored,
                 is_from_here: kept.iter().all(|tracked| tracked.origin.is_here()),
                 closed: closed.iter().map(|tracked| tracked.entry.volume_name.clone()).collect(),
             });

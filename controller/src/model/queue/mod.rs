@@ -177,7 +177,13 @@ impl Queue {
                     Stage::Waiting(before) if before.phase == wait.phase => item.since,
                     _ => now,
                 };
-                if wait.problem.reason != Reason::DriverUnavailable || item.not_before.is_none() {
+                // These two follow from an attempt's own failure, and are no reason to hurry.
+                let keeps_back_off = match wait.problem.reason {
+                    Reason::AwaitingJournal => true,
+                    Reason::DriverUnavailable => item.not_before.is_some(),
+                    _ => false,
+                };
+                if !keeps_back_off {
                     item.start_afresh();
                 }
                 self.enter(key, &mut item, Stage::Waiting(wait), since);

@@ -117,10 +117,13 @@ fn unpublishes(view: &View, attachment: &Attachment) -> Result<Vec<Unpublish>, P
 fn publications(view: &View, attachment: &Attachment) -> Result<Vec<Publication>, Problem> {
     let mut all = attachment.published.to_vec();
     if let Some(last) = all.last().cloned() {
-        // The Go attacher may have made a later attempt, and it records only its node ID.
-        let unrecorded =
-            attachment.node_id.clone().filter(|id| all.iter().all(|known| known.node_id != *id));
-        all.extend(unrecorded.map(|node_id| Publication { node_id, ..last }));
+        // The Go attacher may have made a later attempt, and it records only its node ID. And a
+        // driver may have given the same machine a new ID, by which alone it now knows it.
+        for node_id in attachment.node_id.iter().chain(node_id(view, &attachment.node)) {
+            if all.iter().all(|known| known.node_id != *node_id) {
+                all.push(Publication { node_id: node_id.clone(), ..last.clone() });
+            }
+        }
         return Ok(all);
     }
     let (_, csi) = source(view, attachment)?;

@@ -97,7 +97,7 @@ fn a_detach_undoes_everything_that_may_have_been_published() {
         ),
         (
             json!({ PUBLISHED: record(&["ours"]), NODE_ID: "by-go" }),
-            "detach (vol-0@by-go) (vol-0@ours).",
+            "detach vol-0@id-a (vol-0@by-go) (vol-0@ours).",
         ),
         (json!({ NODE_ID: "old" }), "detach vol-1@id-a (vol-1@old)."),
         (json!({ NODE_ID: "id-a" }), "detach vol-1@id-a."),

@@ -18,6 +18,7 @@ const TICK: Duration = Duration::from_secs(1);
 /// How long the engine may go without one prompt answer. Its longest honest pause is the planning
 /// of a whole cluster at the start of a term, which is far shorter.
 pub(super) const STUCK_AFTER: Duration = Duration::from_secs(30);
+const ELECTION_FAULTS: u32 = 3;
 
 #[derive(Debug, Default)]
 pub(super) struct Heartbeat {
@@ -45,10 +46,11 @@ impl Health {
 
     /// The watchdog's side. It logs nothing, since a full log pipe is one way to get stuck.
     ///
-    /// The election is looked at only after a question, when its thread has had a chance to run.
-    /// Right after a SIGCONT, it would seem to have missed its deadline.
+    /// The election counts as stuck only if it is so several times in a row. Right after a SIGCONT
+    /// it seems to have missed its deadline, until its thread has had a turn.
     pub async fn run_watchdog(&self, election: impl Fn() -> Result<(), String>) -> Infallible {
         let mut is_asked = self.heartbeat.is_asked.subscribe();
+        let mut election_faults = 0u32;
         let mut since_prompt_answer = Duration::ZERO;
         loop {
             let is_new_question = !self.heartbeat.is_asked.send_replace(true);
@@ -59,9 +61,12 @@ impl Health {
             } else {
                 since_prompt_answer += TICK;
             }
+            let fault = election().err();
+            election_faults = if fault.is_some() { election_faults.saturating_add(1) } else { 0 };
             self.update(|status| {
                 status.is_stuck = since_prompt_answer > STUCK_AFTER;
-                status.election_fault = election().err();
+                status.election_fault =
+                    if election_faults >= ELECTION_FAULTS { fault } else { None };
             });
             if is_answered && is_new_question {
                 sleep(TICK).await;

@@ -23,6 +23,11 @@ impl Refusals {
         since.elapsed() >= GRACE && *failures >= MIN_FAILURES
     }
 
+    /// How many objects are failing.
+    pub fn objects(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn end(&mut self, object: &SmolStr) {
         self.0.remove(object);
     }

@@ -28,6 +28,8 @@ const NO_BACKUP_LABEL: &str = "velero.io/exclude-from-backup";
 const NAMESPACES: Resource = Resource::new("v1", "Namespace", "namespaces");
 /// How often a journal that was given up is tried again.
 const DENIAL_RETRY: Duration = Duration::from_secs(30);
+/// With this many objects that cannot be changed or deleted, no more are made.
+const MAX_UNWRITABLE: usize = 16;
 const LOAD_RETRY: Duration = Duration::from_millis(500);
 
 /// The only task that touches the journal's objects, one round of writes at a time.
@@ -78,7 +80,9 @@ impl<'a> Writer<'a> {
                     self.refusals.end(&whole);
                     return self.adopt(objects);
                 }
-                Err(error) if self.gives_up(&whole, sent, &error).await => return,
+                Err(error) if self.is_lasting(&whole, sent, &error).await => {
+                    return self.turn_off(&error);
+                }
                 Err(error) if !std::mem::replace(&mut has_warned, true) => {
                     warn!("waiting to read the journal: {error}")
                 }
@@ -184,7 +188,14 @@ impl<'a> Writer<'a> {
                 }
                 Err((stored, error)) => {
                     self.context.metrics.journal.write_failures.inc();
-                    if !self.gives_up(&write.page, sent, &error).await {
+                    let is_lasting = self.is_lasting(&write.page, sent, &error).await;
+                    // One object that cannot be changed is no reason to write no others.
+                    if is_lasting
+                        && (!write.was_stored || self.refusals.objects() >= MAX_UNWRITABLE)
+                    {
+                        self.turn_off(&error);
+                    }
+                    if !is_lasting {
                         warn!(object = %write.page, "the journal cannot be written: {error}");
                         (stored, Written::Failed(error))
                     } else if stored == Stored::No {
@@ -272,28 +283,28 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// Whether to go on without the journal after this error. A missing right, a policy that
+    /// Whether to stop waiting for the object after this error. A missing right, a policy that
     /// rejects the object and a webhook that is down all come to the same.
-    async fn gives_up(&mut self, object: &SmolStr, sent: Instant, error: &ApiError) -> bool {
-        if self.has_worked || !error.is_denied() {
-            // An outage of kube-apiserver is no reason: the Go sidecars would not get on either.
-            if claims_version(self.context, &self.api).await.is_err() {
-                self.refusals.end(object);
-                return false;
-            }
-            let is_lasting = self.refusals.count(object, sent);
-            if !is_lasting && self.context.with(|state| state.provisioner.journal.is_available()) {
-                return false;
-            }
+    async fn is_lasting(&mut self, object: &SmolStr, sent: Instant, error: &ApiError) -> bool {
+        if !self.has_worked && error.is_denied() {
+            return true;
         }
-        if self
+        // An outage of kube-apiserver is no reason: the Go sidecars would not get on either.
+        if claims_version(self.context, &self.api).await.is_err() {
+            self.refusals.end(object);
+            return false;
+        }
+        self.refusals.count(object, sent)
+            || !self.context.with(|state| state.provisioner.journal.is_available())
+    }
+
+    fn turn_off(&self, error: &ApiError) {
+        let since = self
             .context
-            .with(|state| state.provisioner.journal.denied_since.replace(Instant::now()))
-            .is_none()
-        {
+            .with(|state| state.provisioner.journal.denied_since.replace(Instant::now()));
+        if since.is_none() {
             warn!("running without the journal, so a crash can leak volumes: {error}");
         }
-        true
     }
 }
 
@@ -304,6 +315,11 @@ fn inherit(state: &mut State, metadata: &WireMeta, entries: Vec<Entry>, origin: 
         else {
             continue;
         };
+        if let Some(handle) = &entry.discard {
+            let timeout = state.settings.config.provisioner.common.timeout;
+            state.provisioner.journal.expect_late_delete(&id, timeout);
+            state.provisioner.journal.reserve_handle(handle, &id.volume, timeout);
+        }
         if entry.given_up.is_some() {
             continue;
         }

@@ -9,7 +9,6 @@ use tracing::{info, warn};
 
 use super::Standing;
 use super::create::Attempt;
-use super::discard::discard;
 use super::fate::{self, Facts, Fate, HandleUse, History, Pv, Suspicion};
 use super::volume::{self, Fault};
 use crate::cache::topology::Segment;
@@ -71,7 +70,7 @@ impl Attempt<'_> {
         loop {
             let (fate, rival) = job.with(|state| {
                 let (use_of_handle, rival) = use_of_handle(state, entry, &handle);
-                let fate = fate::decide(self.facts(state, standing, use_of_handle, fault, pv));
+                let fate = fate::decide(self.facts(state, &volume, standing, use_of_handle, pv));
                 // Under the same lock, as replies for several claims can arrive together.
                 if matches!(fate, Fate::Write | Fate::Retain(_) | Fate::Discard) {
                     let timeout = state.settings.config.provisioner.common.timeout;
@@ -82,7 +81,16 @@ impl Attempt<'_> {
             let kept_because = match fate {
                 Fate::Write => None,
                 Fate::Retain(suspicion) => Some(suspicion.as_str()),
-                Fate::Discard => return self.discard(&handle, fault.and(failure)).await,
+                Fate::Discard => {
+                    let is_urgent = standing == Standing::Rescheduled && !self.has_volume;
+                    return match (self.discard(&handle, is_urgent).await, fault.and(failure)) {
+                        (Err(failure), Some(fault)) if !failure.is_stale() => {
+                            Err(failure.and(&fault.problem.message))
+                        }
+                        (Ok(()), Some(fault)) => Err(fault),
+                        (outcome, _) => outcome,
+                    };
+                }
                 Fate::Keep => return Err(self.keep(&volume, pv, failure)),
                 Fate::Disown => {
                     self.close_now().await?;
@@ -110,9 +118,9 @@ impl Attempt<'_> {
     fn facts(
         &self,
         state: &State,
+        volume: &chandler_csi::Volume,
         standing: Standing,
         handle: HandleUse,
-        fault: Option<Fault>,
         pv: Pv,
     ) -> Facts {
         let entry = &self.entry;
@@ -144,29 +152,10 @@ impl Attempt<'_> {
             policy: entry.volume.reclaim_policy,
             history,
             handle,
-            fault,
+            fault: Fault::of(entry, volume),
+            is_in_reach: is_in_reach(state, entry, volume) == Some(true),
             pv,
             suspicion,
-        }
-    }
-
-    async fn discard(&self, handle: &SmolStr, fault: Option<Failure>) -> Outcome {
-        match (
-            discard(
-                self.job,
-                self.id,
-                &self.entry,
-                handle,
-                self.job.settings().config.provisioner.common.timeout,
-            )
-            .await,
-            fault,
-        ) {
-            (Err(failure), Some(fault)) if !failure.is_stale() => {
-                Err(failure.and(&fault.problem.message))
-            }
-            (Ok(()), Some(fault)) => Err(fault),
-            (outcome, _) => outcome,
         }
     }
 
@@ -272,20 +261,31 @@ fn use_of_handle(state: &State, entry: &Entry, handle: &SmolStr) -> (HandleUse, 
     found
 }
 
-/// A warning if the claim's selected node cannot reach the volume.
-fn out_of_reach(state: &State, entry: &Entry, volume: &chandler_csi::Volume) -> Option<String> {
+/// Whether the claim's selected node can reach the volume; `None` if the node is not known.
+fn is_in_reach(state: &State, entry: &Entry, volume: &chandler_csi::Volume) -> Option<bool> {
+    if volume.accessible_topology.is_empty() {
+        return Some(true);
+    }
     let node = state.cache.claims.get(&entry.claim.key)?.selected_node.as_ref()?;
     let labels = &state.cache.nodes.named(node)?.labels;
-    let places: Vec<Segment> =
-        volume.accessible_topology.iter().map(|place| place.segments.iter().collect()).collect();
-    if places.iter().any(|place| place.is_subset_of(labels)) {
+    Some(places(volume).any(|place| place.is_subset_of(labels)))
+}
+
+fn places(volume: &chandler_csi::Volume) -> impl Iterator<Item = Segment> {
+    volume.accessible_topology.iter().map(|place| place.segments.iter().collect())
+}
+
+/// A warning if it cannot.
+fn out_of_reach(state: &State, entry: &Entry, volume: &chandler_csi::Volume) -> Option<String> {
+    if is_in_reach(state, entry, volume)? {
         return None;
     }
+    let node = state.cache.claims.get(&entry.claim.key)?.selected_node.as_ref()?;
     let message = format!(
         "Volume {} was made in {}, and cannot be reached from node {node}, which was selected for it. \
          If the pod cannot run there either, delete the claim and create it again",
         entry.volume_name,
-        places.first()?
+        places(volume).next()?
     );
     Some(chandler_crds::text::sanitize(&message, 900))
 }

@@ -9,7 +9,6 @@ use chandler_crds::Reason;
 use tonic::Code;
 
 use super::Draft;
-use super::discard::discard;
 use super::fate::Pv;
 use super::give_up::{Difference, LAST_TRY, Wanted};
 use super::hand_back::hand_back;
@@ -94,7 +93,7 @@ pub(super) struct Attempt<'a> {
     pub id: &'a EntryId,
     pub entry: Arc<Entry>,
     pub origin: Origin,
-    has_volume: bool,
+    pub has_volume: bool,
     /// For the repeat of the request.
     timeout: Duration,
 }
@@ -146,7 +145,16 @@ pub(super) async fn resume(job: &Job, id: &EntryId, wanted: Wanted) -> Outcome {
     }
     let age =
         crate::base::clock::now().duration_since(entry.opened.0).try_into().unwrap_or_default();
-    if difference.gives_up(&failure, age, job.failures + 1) {
+    // The PV is built from the old request, so a policy that refuses it may take the new one.
+    let is_pv_refused = job.failures > 0
+        && job.with(|state| {
+            let progress = state.provisioner.journal.get(id).map(|tracked| &tracked.progress);
+            matches!(progress, Some(Progress::Made { may_have_pv: false, .. }))
+                && failure.problem.reason == Reason::ClusterError
+        });
+    if difference.gives_up(&failure, age, job.failures + 1)
+        || (is_pv_refused && difference == Difference::Request)
+    {
         job.with(|state| journal::give_up(state, id, &failure.problem.message));
         return Ok(());
     }
@@ -164,8 +172,8 @@ pub(super) async fn resume(job: &Job, id: &EntryId, wanted: Wanted) -> Outcome {
     )))
 }
 
-/// How the claim's present request differs from its entry's. What only the PV takes from the class is brought
-/// up to date, above all the reclaim policy.
+/// How the claim's present request differs from its entry's. What only the PV takes from the
+/// class is brought up to date, above all the reclaim policy.
 async fn compare(job: &Job, id: &EntryId, wanted: Wanted) -> Result<Difference, Failure> {
     let draft = match wanted {
         Wanted::Request(draft) => draft,
@@ -215,7 +223,7 @@ impl<'a> Attempt<'a> {
         let (job, entry) = (self.job, &self.entry);
         if let Some(handle) = &entry.discard {
             if !self.origin.is_inherited() {
-                return discard(job, self.id, entry, handle, self.timeout).await;
+                return self.discard(handle, difference.is_urgent() && !self.has_volume).await;
             }
             // After a restore of etcd, that handle may name a volume that has been used since.
             job.with(|state| state.provisioner.journal.edit(self.id, |entry| entry.discard = None));

@@ -7,42 +7,68 @@ use chandler_csi::DeleteVolumeRequest;
 use smol_str::SmolStr;
 use tracing::info;
 
+use super::create::Attempt;
 use crate::cache::Volume;
 use crate::clients::cluster::ObjectKey;
-use crate::engine::Job;
-use crate::model::journal::{Entry, EntryId, Urgency};
+use crate::clients::driver::DriverError;
+use crate::model::journal::{Progress, Urgency};
 use crate::model::queue::{Failure, Outcome};
 use crate::parts::provisioner::journal;
 
-pub(super) async fn discard(
-    job: &Job,
-    id: &EntryId,
-    entry: &Entry,
-    handle: &SmolStr,
-    timeout: Duration,
-) -> Outcome {
-    // A PV that arrived after the deletion would bind the claim to a volume that is gone.
-    if entry.discard.is_none()
-        && let Some(left) = job.with(|state| state.provisioner.journal.late_pv(&id.volume))
-    {
-        return Err(Failure::new(Reason::AwaitingTakeover, journal::LATE_PV).retry_after(left));
+/// How long the call may take while the claim waits for it.
+const URGENT_TIMEOUT: Duration = Duration::from_secs(20);
+
+impl Attempt<'_> {
+    pub(super) async fn discard(&self, handle: &SmolStr, is_urgent: bool) -> Outcome {
+        let (job, id, entry) = (self.job, self.id, &self.entry);
+        // A PV that arrived after the deletion would bind the claim to a volume that is gone.
+        if entry.discard.is_none()
+            && let Some(left) = job.with(|state| state.provisioner.journal.late_pv(&id.volume))
+        {
+            return Err(Failure::new(Reason::AwaitingTakeover, journal::LATE_PV).retry_after(left));
+        }
+        // Durable first: a successor must not write a PV in the middle of this deletion.
+        job.with(|state| {
+            state.provisioner.journal.edit(id, |entry| entry.discard = Some(handle.clone()));
+            // No other claim may get this handle for as long as the deletion is unsettled.
+            state.provisioner.journal.reserve_handle(handle, &id.volume, Duration::MAX);
+        });
+        journal::sync(job, id).await?;
+        let secrets = job.secret_or_none("provisioner", entry.secret()).await?;
+        let namesake = job.fetch::<Volume>(&ObjectKey::cluster(&entry.volume_name)).await?;
+        let has_pv = namesake
+            .and_then(|volume| volume.csi)
+            .is_some_and(|csi| csi.handle == *handle)
+            || job.with(|state| state.cache.indexes.volumes_by_handle.get(handle).next().is_some());
+        if !has_pv {
+            let request = DeleteVolumeRequest { volume_id: handle.to_string(), secrets };
+            let mut timeout = job.settings().config.provisioner.common.timeout;
+            if is_urgent {
+                timeout = timeout.min(URGENT_TIMEOUT);
+            }
+            let call = job.call_with_timeout(timeout, |driver, timeout| {
+                driver.delete_volume(request, timeout)
+            });
+            call.await.inspect_err(|error| self.deletion_failed(handle, error))?;
+            info!(volume = %entry.volume_name, "discarded a volume that no claim can use");
+        }
+        job.with(|state| state.provisioner.journal.release_handle(handle, &id.volume));
+        journal::close(job, id, Urgency::Now);
+        journal::sync(job, id).await
     }
-    // Durable first: a successor must not write a PV in the middle of this deletion.
-    job.with(|state| {
-        state.provisioner.journal.edit(id, |entry| entry.discard = Some(handle.clone()))
-    });
-    journal::sync(job, id).await?;
-    let secrets = job.secret_or_none("provisioner", entry.secret()).await?;
-    let namesake = job.fetch::<Volume>(&ObjectKey::cluster(&entry.volume_name)).await?;
-    let has_pv = namesake.and_then(|volume| volume.csi).is_some_and(|csi| csi.handle == *handle)
-        || job.with(|state| state.cache.indexes.volumes_by_handle.get(handle).next().is_some());
-    if !has_pv {
-        let request = DeleteVolumeRequest { volume_id: handle.to_string(), secrets };
-        job.call_with_timeout(timeout, |driver, timeout| driver.delete_volume(request, timeout))
-            .await?;
-        info!(volume = %entry.volume_name, "discarded a volume that no claim can use");
+
+    /// Once no deletion can be running, the volume is free again, and the driver is asked for it anew.
+    fn deletion_failed(&self, handle: &SmolStr, error: &DriverError) {
+        let timeout = self.job.settings().config.provisioner.common.timeout;
+        self.job.with(|state| {
+            let journal = &mut state.provisioner.journal;
+            if error.is_uncertain() {
+                journal.expect_late_delete(self.id, timeout);
+            } else if journal.late_delete(self.id).is_none() {
+                journal.edit(self.id, |entry| entry.discard = None);
+                journal.release_handle(handle, &self.id.volume);
+                journal.set_progress(self.id, Progress::Uncertain { exhausted: 0 });
+            }
+        });
     }
-    job.with(|state| state.provisioner.journal.release_handle(handle, &id.volume));
-    journal::close(job, id, Urgency::Now);
-    journal::sync(job, id).await
 }

@@ -14,6 +14,8 @@ pub(super) struct Facts {
     pub history: History,
     pub handle: HandleUse,
     pub fault: Option<Fault>,
+    /// Whether the node that is now selected for the claim is known to reach the volume.
+    pub is_in_reach: bool,
     pub pv: Pv,
     /// Why the volume may hold data although its claim is gone.
     pub suspicion: Option<Suspicion>,
@@ -105,6 +107,7 @@ pub(super) fn decide(facts: Facts) -> Fate {
         (_, Standing::Gone, None) => suspicion.map_or(Fate::Write, Fate::Retain),
         (_, Standing::Gone, Some(_)) => unless_empty(suspicion.map_or(Fate::Write, Fate::Retain)),
         (_, Standing::Waiting | Standing::Rescheduled, Some(_)) => unless_empty(Fate::Keep),
+        (_, Standing::Rescheduled, None) if facts.is_in_reach => Fate::Write,
         (_, Standing::Rescheduled, None) => unless_empty(Fate::Write),
         (_, Standing::Waiting, None) => Fate::Write,
     }
@@ -137,6 +140,7 @@ mod tests {
         history: History::Whole,
         handle: HandleUse::Free,
         fault: None,
+        is_in_reach: false,
         pv: Pv::Unwritten,
         suspicion: None,
     };
@@ -163,6 +167,7 @@ mod tests {
             });
         let faults = [None, Some(Fault::TooSmall), Some(Fault::NotCopied), Some(Fault::TooLarge)];
         let all = vary(all, &faults, |f, fault| Facts { fault, ..f });
+        let all = vary(all, &[false, true], |f, is_in_reach| Facts { is_in_reach, ..f });
         let pvs = [Pv::Unwritten, Pv::MayExist, Pv::Refused, Pv::OnAnotherNode, Pv::OtherHandle];
         let all = vary(all, &pvs, |f, pv| Facts { pv, ..f });
         vary(all, &[None, Some(Suspicion::Age)], |f, suspicion| Facts { suspicion, ..f })
@@ -188,6 +193,7 @@ mod tests {
             (Facts { fault: small, policy: ReclaimPolicy::Retain, ..USUAL }, Fate::Keep),
             (Facts { fault: small, handle: HandleUse::Retained, ..USUAL }, Fate::Keep),
             (moved, Fate::Discard),
+            (Facts { is_in_reach: true, ..moved }, Fate::Write),
             (Facts { history: History::OwnEntry, ..moved }, Fate::Write),
             (Facts { history: History::Inherited, ..moved }, Fate::Write),
             (Facts { policy: ReclaimPolicy::Retain, ..moved }, Fate::Write),
@@ -235,7 +241,8 @@ mod tests {
                 Fate::Keep | Fate::GiveUp => true,
             };
             assert!(is_safe, "{facts:?} gives {fate:?}");
-            let can_bind = facts.standing == Waiting
+            let can_bind = (facts.standing == Waiting
+                || (facts.standing == Rescheduled && facts.is_in_reach))
                 && facts.fault.is_none()
                 && facts.handle != HandleUse::Taken
                 && matches!(facts.pv, Pv::Unwritten | Pv::MayExist);

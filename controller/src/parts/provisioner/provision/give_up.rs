@@ -73,7 +73,7 @@ impl Difference {
     /// Whether it gets none. After a restore of etcd the new request may already have a volume
     /// with data, and the old one would bind the claim to an empty one.
     pub fn forbids_repeat(self, origin: Origin, has_volume: bool) -> bool {
-        self == Self::Request && origin.is_inherited() && !has_volume
+        self.is_urgent() && origin.is_inherited() && !has_volume
     }
 
     /// Whether to give up after a repeat that ended in `failure`, which was the `attempt`th.
@@ -167,6 +167,6 @@ mod tests {
         assert!(Difference::Request.forbids_repeat(Origin::EarlierTerm, false));
         assert!(!Difference::Request.forbids_repeat(Origin::EarlierTerm, true));
         assert!(!Difference::Request.forbids_repeat(own, false));
-        assert!(!Difference::Place.forbids_repeat(Origin::EarlierTerm, false));
+        assert!(!Difference::Minor.forbids_repeat(Origin::EarlierTerm, false));
     }
 }

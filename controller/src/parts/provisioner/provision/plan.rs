@@ -8,7 +8,6 @@ use smol_str::SmolStr;
 
 use super::give_up::Wanted;
 use super::{Draft, Standing, Step, consumer, contest, topology};
-use crate::base::config::Part;
 use crate::cache::capability::csi_mode;
 use crate::cache::{Binding, Claim, Class, Owner, SourceKind};
 use crate::clients::cluster::ObjectId;
@@ -48,8 +47,12 @@ fn resume(
     if view.volume(&id.volume).is_some() {
         return Ok(Work::new(step(Wanted::Nothing), "close"));
     }
-    if tracked.origin.is_inherited() && tracked.entry.discard.is_some() {
-        view.outwait_predecessor(Part::Provisioner, "DeleteVolume")?;
+    // Not cut short like the other waits after a takeover, since this call could lose data.
+    if tracked.origin.is_inherited()
+        && let Some(left) = view.journal(&id.volume).late_delete(id)
+    {
+        let message = "the previous leader may have left a DeleteVolume call running";
+        return Err(Halt::blocked_for(left, Reason::AwaitingTakeover, message));
     }
     view.driver_is_up()?;
     Ok(match claim.filter(|claim| Standing::of(Some(claim), &tracked.entry) != Standing::Gone) {
