@@ -49,7 +49,7 @@ fn a_journal_that_can_never_be_cleaned_holds_up_no_deletion_and_no_new_request()
         scene.delete_claim("data").await?;
         bed.gone(VOLUME, pv.name()).await?;
         assert!(scene.driver.volumes().await?.is_empty());
-        assert_eq!(bed.journaled().await?, [pv.name()]);
+        assert_eq!(bed.journaled().await?, [pv.name(); 2], "both requests stay stored");
         Ok(())
     })
 }
