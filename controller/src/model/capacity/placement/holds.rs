@@ -20,8 +20,10 @@ use crate::model::journal::Book;
 const SELECTION_DELAY: Duration = Duration::from_secs(1);
 /// How long room is held for that attempt: three times the scheduler's longest back-off.
 const UNSELECTED_LIMIT: Duration = Duration::from_secs(30);
-/// How long it is held for a claim that keeps failing: as long as the scheduler waits for it.
+/// How long it is held for a claim with a node: as long as the scheduler waits for it.
 const SELECTED_LIMIT: Duration = Duration::from_mins(10);
+/// How long it is held once the driver has refused the claim, which may go on for ever.
+const REFUSED_LIMIT: Duration = Duration::from_secs(20);
 
 /// A pod's claims, and the segment that they are to be made in.
 #[derive(Debug)]
@@ -40,6 +42,19 @@ struct Hold {
     is_selected: bool,
     /// Whether its pod has no other claim to provision. Such a hold ends with each attempt.
     is_alone: bool,
+    was_refused: bool,
+}
+
+impl Hold {
+    fn limit(&self) -> Duration {
+        if !self.is_selected {
+            UNSELECTED_LIMIT
+        } else if self.was_refused {
+            REFUSED_LIMIT
+        } else {
+            SELECTED_LIMIT
+        }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -58,6 +73,13 @@ impl Holds {
 
     pub fn has_expired(&self, claim: &Uid) -> bool {
         self.expired.contains(claim)
+    }
+
+    /// Shortens the hold of a claim whose request has ended without a volume.
+    pub fn note_refusal(&mut self, claim: &Uid) {
+        if let Some(hold) = self.by_claim.get_mut(claim) {
+            hold.was_refused = true;
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -86,6 +108,7 @@ impl Tracker {
                 since: now,
                 is_selected: need.claim.selected_node.is_some(),
                 is_alone: demand.needs.len() == 1,
+                was_refused: false,
             };
             self.holds.by_claim.insert(uid.clone(), hold);
         }
@@ -128,7 +151,7 @@ impl Tracker {
         let mut expired = Vec::new();
         for (uid, hold) in &self.holds.by_claim {
             let age = now - hold.since;
-            if age >= if hold.is_selected { SELECTED_LIMIT } else { UNSELECTED_LIMIT } {
+            if age >= hold.limit() {
                 expired.push(uid.clone());
                 self.holds.expired.extend(hold.is_selected.then(|| uid.clone()));
             } else if !hold.is_selected && age >= SELECTION_DELAY {

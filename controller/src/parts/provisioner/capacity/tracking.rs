@@ -122,7 +122,9 @@ pub fn entry_closed(state: &mut State, tracked: &TrackedEntry) {
     if tracked.origin.is_inherited() || matches!(tracked.progress, Progress::Made { .. }) {
         tracker.forget_hold(&entry.claim.uid);
         tracker.settle(&id, now);
-    } else if !tracker.holds.contains(&entry.claim.uid) {
+    } else if tracker.holds.contains(&entry.claim.uid) {
+        tracker.holds.note_refusal(&entry.claim.uid);
+    } else {
         tracker.ledger.withdraw(&id);
     }
     // A refusal says that the figures may be wrong, and a volume without topology may be anywhere.

@@ -222,3 +222,15 @@ fn a_hold_that_has_run_out_is_not_renewed_on_the_same_node() {
     fixture.claim("y", "fast", 4, None);
     assert_eq!(fixture.select("x", "b", later), "admit x y");
 }
+
+#[test]
+fn a_claim_that_the_driver_refuses_soon_gives_its_room_to_others() {
+    let (mut fixture, now) = (Fixture::with_pair([10, 10, 10]), Instant::now());
+    fixture.claim("y", "fast", 4, Some("a"));
+    assert_eq!(fixture.select("x", "a", now), "admit x y");
+    fixture.tracker().holds.note_refusal(&"x".into());
+    fixture.upkeep(now + seconds(19));
+    assert_eq!(fixture.published("a").0, 2 * GIB);
+    fixture.upkeep(now + seconds(20));
+    assert_eq!(fixture.published("a").0, 6 * GIB);
+}
