@@ -133,7 +133,12 @@ pub struct Queue {
 pub fn workers(config: &Config, lane: Lane) -> usize {
     match lane {
         Lane::Sources => config.provisioner.cloning_protection_threads.get(),
-        _ => config.part(lane.part()).workers.get(),
+        Lane::Provision
+        | Lane::Delete
+        | Lane::Attach
+        | Lane::AttachFinalizers
+        | Lane::Expand
+        | Lane::Modify => config.part(lane.part()).workers.get(),
     }
 }
 

@@ -12,7 +12,7 @@ use crate::clients::cluster::{Event, ObjectKey};
 use crate::model::capacity::Tracker;
 use crate::model::capacity::accounting::ledger::AccountKey;
 
-/// The class and segment of an object. It has no segment if its selector is not a plain set of labels.
+/// The class and segment of an object. Only a plain set of labels makes a segment.
 type Target = (SmolStr, Option<Segment>);
 
 /// An item of the publisher's queue. Deletions are separate, so a failing one delays no update.

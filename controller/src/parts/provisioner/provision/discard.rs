@@ -57,7 +57,7 @@ impl Attempt<'_> {
         journal::sync(job, id).await
     }
 
-    /// Once no deletion can be running, the volume is free again, and the driver is asked for it anew.
+    /// Once no deletion can be running, the discard ends and the request is repeated.
     fn deletion_failed(&self, handle: &SmolStr, error: &DriverError) {
         let timeout = self.job.settings().config.provisioner.common.timeout;
         self.job.with(|state| {

@@ -1,36 +1,32 @@
-//! The journal in memory: which entries are open, and which objects are due to be written.
+//! The journal in memory: its entries, and the page that each belongs to.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod in_flight;
+mod pages;
+
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
+use pages::Page;
+pub use pages::{PageWrite, Stored, Urgency, Written};
 use smol_str::{SmolStr, format_smolstr};
-use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::{Entry, Origin, format};
-use crate::base::config::Retry;
 use crate::cache::settings::Settings;
 use crate::cache::topology::Segment;
 use crate::cache::{Index, Source};
-use crate::clients::cluster::{ApiError, ObjectId, Uid, Version};
+use crate::clients::cluster::{ObjectId, Uid, Version};
 use crate::model::queue::Key;
 
 /// In a burst, new entries gather this long after the last new object. A lone one never waits.
 const GATHER: Duration = Duration::from_millis(100);
-/// A closed entry waits this long for the rest of its page, so that one deletion ends them all.
-const LINGER: Duration = Duration::from_secs(1);
 /// A page takes no more entries once it is this large, well inside etcd's 1.5 MiB.
 const MAX_PAGE_BYTES: usize = 256 << 10;
-/// kube-apiserver gives up on a write after 34 s, whether or not its sender is still there.
-const WRITE_LIFETIME: Duration = Duration::from_secs(35);
 /// How long an entry keeps its source after its claim has gone. The Go provisioner lets go at once.
 const SOURCE_HOLD: Duration = Duration::from_mins(1);
-/// A flag may name any timeout, and a clock can overflow.
-const LONGEST_CALL: Duration = Duration::from_hours(1);
-const RETRY: Retry = Retry { start: Duration::from_millis(100), max: Duration::from_secs(5) };
 
 /// Names an entry.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -81,67 +77,12 @@ pub enum Progress {
     },
 }
 
-/// How soon a change must be stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Urgency {
-    Now,
-    Soon,
-}
-
-/// What is known of a page's object.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub enum Stored {
-    #[default]
-    No,
-    /// A write failed, and may have taken effect all the same.
-    Unknown,
-    At(ObjectId, Version),
-}
-
-type Waiter = oneshot::Sender<Result<(), ApiError>>;
-
-#[derive(Debug, Default)]
-struct Page {
-    volumes: BTreeSet<SmolStr>,
-    stored: Stored,
-    /// Set while the object differs from the page and no write of it is under way.
-    due: Option<Instant>,
-    /// Who waits for the next write, and who for the one under way.
-    waiting: Vec<Waiter>,
-    writing: Option<Vec<Waiter>>,
-    failures: u32,
-    /// Whether its object has been refused for so long that nothing waits for it any more.
-    is_unwritable: bool,
-    was_stored: bool,
-}
-
 /// The page that still takes entries.
 #[derive(Debug)]
 struct Gathering {
     page: SmolStr,
     bytes: usize,
     topologies: Vec<Arc<[Segment]>>,
-}
-
-/// One object to bring in line with its page. With no entries, it is to be deleted.
-#[derive(Debug)]
-pub struct PageWrite {
-    pub page: SmolStr,
-    pub stored: Stored,
-    pub entries: Vec<Arc<Entry>>,
-    /// Whether every request in it is known to have been made in this cluster.
-    pub is_from_here: bool,
-    /// Whether the object has been created, so that this changes or deletes it.
-    pub was_stored: bool,
-    closed: Vec<SmolStr>,
-}
-
-/// How a write ended.
-pub enum Written {
-    Done,
-    Failed(ApiError),
-    /// It failed, and is not expected to succeed soon. It is still tried again.
-    Refused,
 }
 
 #[derive(Debug, Default)]
@@ -341,13 +282,7 @@ impl Book {
         origin: Origin,
     ) -> Vec<EntryId> {
         let name = object.key.name.clone();
-        // It is written before any replay, so that its version changes. Otherwise a late write of
-        // the earlier leader could still remove an entry whose volume the replay has just made.
-        let due = Some(Instant::now());
-        self.pages.insert(
-            name.clone(),
-            Page { stored: Stored::At(object, version), due, ..Page::default() },
-        );
+        self.pages.insert(name.clone(), Page::inherited(object, version));
         self.expect_late_pvs(entries.iter().map(|entry| entry.volume_name.clone()));
         entries.into_iter().map(|entry| self.insert(name.clone(), entry, origin)).collect()
     }
@@ -369,38 +304,6 @@ impl Book {
         entry.discard.is_none()
             && others
                 .any(|other| other.entry.asks_like(entry) && other.entry.topology == entry.topology)
-    }
-
-    /// Keeps other entries from this handle until the cache shows its PV, or for one driver call.
-    pub fn reserve_handle(&mut self, handle: &SmolStr, volume: &SmolStr, call: Duration) {
-        let now = Instant::now();
-        self.handles.retain(|_, (_, until)| now < *until);
-        let until = now + WRITE_LIFETIME + call.min(LONGEST_CALL);
-        self.handles.insert(handle.clone(), (volume.clone(), until));
-    }
-
-    pub fn release_handle(&mut self, handle: &SmolStr, volume: &SmolStr) {
-        if self.handle_owner(handle) == Some(volume) {
-            self.handles.remove(handle);
-        }
-    }
-
-    /// The volume name for which a handle is reserved.
-    pub fn handle_owner(&self, handle: &SmolStr) -> Option<&SmolStr> {
-        let (volume, until) = self.handles.get(handle)?;
-        (Instant::now() < *until).then_some(volume)
-    }
-
-    /// Notes that a write of these PVs may be under way, with nobody waiting for its answer.
-    pub fn expect_late_pvs(&mut self, volumes: impl IntoIterator<Item = SmolStr>) {
-        let now = Instant::now();
-        self.late_pvs.retain(|_, until| now < *until);
-        self.late_pvs.extend(volumes.into_iter().map(|volume| (volume, now + WRITE_LIFETIME)));
-    }
-
-    /// For how much longer such a write can land.
-    pub fn late_pv(&self, volume: &SmolStr) -> Option<Duration> {
-        crate::base::clock::time_until(*self.late_pvs.get(volume)?)
     }
 
     pub fn set_progress(&mut self, id: &EntryId, progress: Progress) {
@@ -433,18 +336,6 @@ impl Book {
         }
     }
 
-    /// Notes that a DeleteVolume for the entry's `discard` may run for this long, unseen.
-    pub fn expect_late_delete(&mut self, id: &EntryId, length: Duration) {
-        if let Some(tracked) = self.entries.get_mut(id) {
-            tracked.deleting_until = Some(Instant::now() + length.min(LONGEST_CALL));
-        }
-    }
-
-    /// For how much longer it may.
-    pub fn late_delete(&self, id: &EntryId) -> Option<Duration> {
-        crate::base::clock::time_until(self.get(id)?.deleting_until?)
-    }
-
     pub fn set_has_volume(&mut self, id: &EntryId) {
         if let Some(tracked) = self.entries.get_mut(id) {
             tracked.has_volume = true;
@@ -454,117 +345,5 @@ impl Book {
     pub fn reopen(&mut self, id: &EntryId) {
         self.set_state(id, EntryState::Open);
         self.edit(id, |entry| entry.given_up = None);
-    }
-
-    fn schedule(&mut self, page: &SmolStr, urgency: Urgency) {
-        if let Some(page) = self.pages.get_mut(page) {
-            page.schedule(
-                Instant::now() + if urgency == Urgency::Soon { LINGER } else { Duration::ZERO },
-            );
-        }
-    }
-
-    /// Signals when the entry's object has caught up with the book; `None` if it has.
-    pub fn when_written(
-        &mut self,
-        id: &EntryId,
-    ) -> Option<oneshot::Receiver<Result<(), ApiError>>> {
-        let page = self.pages.get_mut(&id.page)?;
-        let waiters = if page.due.is_some() { &mut page.waiting } else { page.writing.as_mut()? };
-        let (sender, receiver) = oneshot::channel();
-        waiters.push(sender);
-        Some(receiver)
-    }
-
-    pub fn object_seen(&mut self, object: &SmolStr) {
-        // An unreadable object that changes may have been repaired.
-        self.unreadable.remove(object);
-        self.has_strangers |= !self.pages.contains_key(object);
-    }
-
-    /// Writes an object again that was deleted with entries open: they would be lost in a crash.
-    pub fn object_deleted(&mut self, object: &ObjectId) {
-        self.unreadable.remove(&object.key.name);
-        if let Some(page) = self.pages.get_mut(&object.key.name)
-            && matches!(&page.stored, Stored::At(stored, _) if stored == object)
-        {
-            (page.stored, page.was_stored) = (Stored::No, false);
-            page.schedule(Instant::now());
-        }
-    }
-
-    pub fn next_due(&self) -> Option<Instant> {
-        self.pages.values().filter_map(|page| page.due).min()
-    }
-
-    /// Starts the writes that are due by `now`. Each must be passed to [`Self::written`].
-    pub fn begin_writes(&mut self, now: Instant) -> Vec<PageWrite> {
-        let mut writes = Vec::new();
-        for (name, page) in
-            self.pages.iter_mut().filter(|(_, page)| page.due.is_some_and(|due| due <= now))
-        {
-            if self.gathering.take_if(|gathering| gathering.page == *name).is_some() {
-                self.last_gathered = Some(now);
-            }
-            page.due = None;
-            page.was_stored |= matches!(page.stored, Stored::At(..));
-            page.writing = Some(std::mem::take(&mut page.waiting));
-            let entries = page.volumes.iter().filter_map(|volume| {
-                self.entries.get(&EntryId { volume: volume.clone(), page: name.clone() })
-            });
-            let (closed, kept): (Vec<_>, Vec<_>) =
-                entries.partition(|tracked| tracked.state == EntryState::Closed);
-            writes.push(PageWrite {
-                page: name.clone(),
-                stored: page.stored.clone(),
-                entries: kept.iter().map(|tracked| tracked.entry.clone()).collect(),
-                was_stored: page.was_stored,
-                is_from_here: kept.iter().all(|tracked| tracked.origin.is_here()),
-                closed: closed.iter().map(|tracked| tracked.entry.volume_name.clone()).collect(),
-            });
-        }
-        writes
-    }
-
-    /// Ends a write. Returns the volume names that may no longer have to wait for the journal.
-    pub fn written(&mut self, write: PageWrite, stored: Stored, result: Written) -> Vec<SmolStr> {
-        let Some(page) = self.pages.get_mut(&write.page) else { return Vec::new() };
-        page.stored = stored;
-        for waiter in page.writing.take().into_iter().flatten() {
-            // The operation may have been dropped.
-            let _ = waiter.send(match &result {
-                Written::Done | Written::Refused => Ok(()),
-                Written::Failed(error) => Err(error.clone()),
-            });
-        }
-        let given_up = write.entries.iter().filter(|entry| entry.given_up.is_some());
-        let mut ended: Vec<_> = given_up.map(|entry| entry.volume_name.clone()).collect();
-        ended.extend(write.closed.iter().cloned());
-        page.is_unwritable = matches!(result, Written::Refused);
-        if !matches!(result, Written::Done) {
-            page.failures = page.failures.saturating_add(1);
-            page.schedule(Instant::now() + RETRY.gap(page.failures));
-            return ended;
-        }
-        page.failures = 0;
-        for volume in &write.closed {
-            page.volumes.remove(volume);
-            self.entries.remove(&EntryId { volume: volume.clone(), page: write.page.clone() });
-        }
-        if page.volumes.is_empty() {
-            self.pages.remove(&write.page);
-        }
-        ended
-    }
-}
-
-impl Page {
-    /// Whether the object may differ from the page.
-    fn is_behind(&self) -> bool {
-        self.due.is_some() || self.writing.is_some()
-    }
-
-    fn schedule(&mut self, at: Instant) {
-        self.due = Some(self.due.map_or(at, |due| due.min(at)));
     }
 }
