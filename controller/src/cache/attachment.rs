@@ -13,7 +13,7 @@ use super::{CsiVolume, Meta, Record};
 use crate::clients::cluster::{ObjectKey, Resource};
 
 /// An attachment of any driver: each of them holds back its PV's deletion.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct Attachment {
     pub meta: Meta,
     pub is_ours: bool,
@@ -30,7 +30,7 @@ pub struct Attachment {
     pub published: Box<[Publication]>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub enum AttachmentSource {
     /// A PV, by name.
     Volume(SmolStr),

@@ -13,7 +13,7 @@ use super::topology::Segment;
 use super::{Meta, Record, Wire};
 use crate::clients::cluster::Resource;
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct CsiDriver {
     pub meta: Meta,
     /// Whether the scheduler reads the driver's CSIStorageCapacity objects.
@@ -21,7 +21,7 @@ pub struct CsiDriver {
 }
 
 /// A CSIStorageCapacity object. Only the leader watches these, in a table of its own.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct Published {
     pub meta: Meta,
     pub class: SmolStr,

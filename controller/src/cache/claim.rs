@@ -15,7 +15,7 @@ use crate::base::config::Part;
 use crate::clients::cluster::{ObjectKey, Resource};
 
 /// A claim of any driver, since its class may not exist yet.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct Claim {
     pub meta: Meta,
     pub phase: ClaimPhase,

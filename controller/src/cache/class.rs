@@ -13,7 +13,7 @@ use super::{Meta, Owner, Parameters, RESERVED_PREFIX, ReclaimPolicy, Record};
 use crate::clients::cluster::Resource;
 
 /// A class of any provisioner.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct Class {
     pub meta: Meta,
     pub owner: Owner,
@@ -26,7 +26,7 @@ pub struct Class {
     pub spec: Result<Arc<ClassSpec>, String>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct ClassSpec {
     pub parameters: Parameters,
     pub policy: ReclaimPolicy,

@@ -105,7 +105,7 @@ pub struct Annotations {
 }
 
 /// What every record keeps of its metadata.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Meta {
     pub id: ObjectId,
     pub version: Version,

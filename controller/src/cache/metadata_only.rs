@@ -12,7 +12,7 @@ use crate::clients::cluster::Resource;
 macro_rules! metadata_record {
     ($(#[$doc:meta])* $name:ident, $resource:expr) => {
         $(#[$doc])*
-        #[derive(Debug)]
+        #[derive(Debug, PartialEq)]
         pub struct $name {
             pub meta: Meta,
         }
@@ -44,7 +44,7 @@ metadata_record!(
 );
 
 /// A ProvisionJournal of this driver.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct JournalObject {
     pub meta: Meta,
     /// The volumes whose entries an operator gives up on.

@@ -59,7 +59,7 @@ pub const WITHOUT_ATTRIBUTES_CLASSES: &str =
     "a missing VolumeAttributesClass is looked for with back-off";
 
 /// The compact form of one kind of object.
-pub trait Record: Sized + Send + Sync + 'static {
+pub trait Record: PartialEq + Sized + Send + Sync + 'static {
     const RESOURCE: Resource;
     /// The fields that are read from kube-apiserver's JSON.
     type Wire: Wire;

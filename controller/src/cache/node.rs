@@ -14,13 +14,13 @@ use super::{Meta, Record};
 use crate::clients::cluster::Resource;
 
 /// A node's labels. Any of them may become a topology key.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct Node {
     pub meta: Meta,
     pub labels: Labels,
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct CsiNode {
     pub meta: Meta,
     /// Set while this driver is registered on the node.

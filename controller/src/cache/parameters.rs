@@ -11,7 +11,7 @@ use crate::clients::cluster::ObjectKey;
 pub const RESERVED_PREFIX: &str = "csi.storage.k8s.io/";
 const FS_TYPE: &str = "csi.storage.k8s.io/fstype";
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct Parameters {
     /// What CreateVolume gets.
     pub for_driver: BTreeMap<String, String>,

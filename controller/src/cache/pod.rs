@@ -13,7 +13,7 @@ use super::{Meta, Record};
 use crate::clients::cluster::{ObjectKey, Resource};
 
 /// A pod that uses claims. The cache holds only Pending ones.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct Pod {
     pub meta: Meta,
     /// `spec.nodeName`.

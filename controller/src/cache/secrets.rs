@@ -38,7 +38,7 @@ const KINDS: [(SecretKind, &str, Option<&str>); 7] = [
 const DEFAULT_STEM: &str = "secret";
 
 /// A class's secret references, parsed.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Secrets(BTreeMap<SecretKind, Reference>);
 
 /// What the templates can refer to.
@@ -48,13 +48,13 @@ pub struct Tokens<'a> {
     pub annotations: &'a BTreeMap<String, String>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 struct Reference {
     namespace: Template,
     name: Template,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 struct Template {
     /// The parameter that it came from, for errors.
     key: String,

@@ -8,7 +8,7 @@ use super::settings::Settings;
 use super::{Meta, Record, VolumeMode};
 use crate::clients::cluster::{ObjectId, Resource};
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct Snapshot {
     pub meta: Meta,
     pub is_ready: bool,
@@ -18,7 +18,7 @@ pub struct Snapshot {
 }
 
 /// A content is only ever read live.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct SnapshotContent {
     pub meta: Meta,
     pub is_ours: bool,

@@ -124,14 +124,12 @@ impl<R: Record> Table<R> {
         Vec::new()
     }
 
-    /// Stores a record. A version that is here already is no change.
+    /// Stores a record. One that is here already is no change. Its version alone cannot tell, because
+    /// etcd gives versions out again after a restore.
     fn put(&mut self, record: R) -> Option<Delta<R>> {
         let meta = record.meta();
-        let is_same = |known: &mut Arc<R>| {
-            known.meta().version == meta.version && known.meta().id.uid == meta.id.uid
-        };
         let mut old = self.take(meta.key());
-        if let Some(known) = old.take_if(is_same) {
+        if let Some(known) = old.take_if(|known| **known == record) {
             self.records.insert(ByKey(known), self.list);
             return None;
         }

@@ -69,3 +69,14 @@ fn a_change_between_versions_beyond_64_bits_is_seen() {
         assert_eq!((cached.meta.version.as_str(), cached.request), (version, Ok(size)));
     }
 }
+
+#[test]
+fn a_version_that_is_given_out_again_after_a_restore_is_a_change() {
+    let mut fixture = Fixture::default();
+    for size in [1, 2] {
+        let spec = json!({ "resources": { "requests": { "storage": size.to_string() } } });
+        let object = claim(json!({ "metadata": { "resourceVersion": "7" }, "spec": spec }));
+        fixture.ingest::<Claim>(Event::Put(serde_json::from_value(object).unwrap()));
+        assert_eq!(fixture.state.cache.claims.get(&claim_id().key).unwrap().request, Ok(size));
+    }
+}

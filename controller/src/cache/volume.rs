@@ -18,7 +18,7 @@ use crate::base::names::IDENTITY_ATTRIBUTE;
 use crate::clients::cluster::{ObjectId, ObjectKey, Resource};
 
 /// A PV of any driver. Only this driver's keep their CSI source.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct Volume {
     pub meta: Meta,
     pub owner: Owner,
@@ -42,7 +42,7 @@ pub struct Volume {
 }
 
 /// What a driver call needs to know of a volume.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct CsiVolume {
     pub handle: SmolStr,
     pub traits: Arc<VolumeTraits>,
