@@ -6,6 +6,7 @@
 
 use std::time::Duration;
 
+use k8s_openapi::jiff::Timestamp;
 use tokio::time::Instant;
 
 use crate::base::config::ElectionConfig;
@@ -25,7 +26,11 @@ pub enum Holder {
     /// This very process.
     Us,
     /// Any other process, even one under our name: pods on the host's network can share a name.
-    Other { duration: Duration },
+    Other {
+        duration: Duration,
+        /// Tells renewals apart when etcd gives a version out again after a restore.
+        renewed: Option<Timestamp>,
+    },
 }
 
 /// What the rest of the process wants.
@@ -151,7 +156,7 @@ impl Candidate {
         let (free_at, clean) = match record.holder {
             Holder::Nobody { clean } => (now, clean),
             Holder::Us => (now, false),
-            Holder::Other { duration } => (now + duration, false),
+            Holder::Other { duration, .. } => (now + duration, false),
         };
         // A Lease from a backup says nothing of the holders since, who may still be acting. Our
         // own term ends too: the next one reads again what this one knew of the cluster.

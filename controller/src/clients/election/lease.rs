@@ -120,7 +120,9 @@ impl Lease {
             Holder::Us
         } else {
             let seconds = self.0["spec"]["leaseDurationSeconds"].as_u64().unwrap_or_default();
-            Holder::Other { duration: Duration::from_secs(seconds.min(u32::MAX.into())) }
+            let duration = Duration::from_secs(seconds.min(u32::MAX.into()));
+            let renewed = self.0["spec"]["renewTime"].as_str().and_then(|time| time.parse().ok());
+            Holder::Other { duration, renewed }
         };
         LeaseRecord { version: self.version(), holder }
     }
@@ -243,7 +245,10 @@ mod tests {
         assert_eq!(lease.holder(), "pod-example");
         assert_eq!(lease.record(&us).holder, Holder::Us);
         let duration = Duration::from_secs(15);
-        assert_eq!(lease.record(&identity()).holder, Holder::Other { duration });
+        assert_eq!(
+            lease.record(&identity()).holder,
+            Holder::Other { duration, renewed: Some(NOON) }
+        );
     }
 
     #[test]

@@ -3,6 +3,7 @@ use proptest::prelude::*;
 use super::*;
 
 const LEASE: Duration = Duration::from_secs(15);
+const OTHER: Holder = Holder::Other { duration: LEASE, renewed: None };
 
 fn seconds(n: u64) -> Duration {
     Duration::from_secs(n)
@@ -13,7 +14,7 @@ fn v(version: u64) -> Version {
 }
 
 fn other(version: u64) -> Option<LeaseRecord> {
-    Some(LeaseRecord { version: v(version), holder: Holder::Other { duration: LEASE } })
+    Some(LeaseRecord { version: v(version), holder: OTHER })
 }
 
 fn standby(record: Option<LeaseRecord>) -> (Candidate, Instant) {
@@ -95,10 +96,8 @@ fn a_paused_standby_leaves_a_free_lease_alone() {
 
 #[test]
 fn a_holder_that_renews_at_versions_beyond_64_bits_keeps_the_lease() {
-    let renewal = |n: u64| LeaseRecord {
-        version: format!("1{n:040}").as_str().into(),
-        holder: Holder::Other { duration: LEASE },
-    };
+    let renewal =
+        |n: u64| LeaseRecord { version: format!("1{n:040}").as_str().into(), holder: OTHER };
     let (mut candidate, start) = standby(Some(renewal(1)));
     assert!(candidate.is_news(&renewal(2)) && !candidate.is_news(&renewal(0)));
     candidate.observe(start + seconds(12), Some(renewal(2)));
@@ -116,6 +115,14 @@ fn a_restored_lease_does_not_let_a_standby_in_early() {
         candidate.held(start + LEASE, start + LEASE, v(6));
         assert!(candidate.tenure().unwrap().unclean);
     }
+}
+
+#[test]
+fn a_renewal_at_a_version_that_was_seen_before_a_restore_keeps_the_lease() {
+    let (mut candidate, start) = standby(other(100));
+    let holder = Holder::Other { duration: LEASE, renewed: Some(Timestamp::UNIX_EPOCH) };
+    candidate.observe(start + LEASE, Some(LeaseRecord { version: v(100), holder }));
+    assert!(matches!(candidate.step(start + LEASE, Wish::Lead), Step::Wait(_)));
 }
 
 #[test]
@@ -157,7 +164,7 @@ fn view((version, holder): Stored, replica: usize) -> LeaseRecord {
     let holder = match holder {
         None => Holder::Nobody { clean: false },
         Some(holder) if holder == replica => Holder::Us,
-        Some(_) => Holder::Other { duration: LEASE },
+        Some(_) => OTHER,
     };
     LeaseRecord { version: v(version), holder }
 }
