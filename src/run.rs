@@ -71,10 +71,14 @@ async fn serve(
     let sinks = api.as_mut().map(sinks);
     let requests = cluster::RequestMetrics::register(&mut registry);
     let client = cluster::measured_client(&cluster, requests.clone())?;
-    let controller = Controller::new(config, client, sinks, &mut registry)
+    let mut controller = Controller::new(config, client, sinks, &mut registry)
         .with_event_refresh(tuning.event_refresh)
         .with_resize_timeout(tuning.resize_timeout)
-        .with_modify_timeout(tuning.modify_timeout);
+        .with_modify_timeout(tuning.modify_timeout)
+        .with_pool_metrics(tuning.pool_metrics);
+    if let Some(api) = &mut api {
+        controller = controller.with_pools(api.serve());
+    }
     let (handle, registry) = (controller.handle(), Arc::new(registry));
     let server = api.map(|api| bind_api(api, &handle, &registry)).transpose()?;
     let router = diagnostics::router(metrics_path, registry, handle.clone());

@@ -1,6 +1,6 @@
 //! Chandler's resource types and their schemas. Nothing here does I/O.
 //!
-//! The controller makes rows of the five served kinds and hands them to a [`RowSink`]; the API
+//! The controller makes rows of the served kinds and hands them to a [`RowSink`]; the API
 //! server keeps any type that is [`Served`]. Neither crate knows the other. [`ProvisionJournal`]
 //! is the one kind that is stored in the cluster.
 
@@ -9,6 +9,7 @@ mod format;
 pub mod journal;
 mod live;
 mod operation;
+mod pool;
 mod provision;
 pub mod quantity;
 mod reason;
@@ -24,6 +25,9 @@ pub use format::{format_age, format_size};
 pub use journal::ProvisionJournal;
 pub use live::Live;
 pub use operation::{LastError, OperationStatus, Phase};
+pub use pool::{
+    NamespaceUsage, PoolForecast, PoolSpec, PoolState, PoolStatus, StoragePool, UnreachableVolume,
+};
 pub use provision::{DataSource, Provision, ProvisionSpec, ProvisionStatus};
 pub use reason::Reason;
 pub use segment::{SegmentSpec, SegmentStatus, TopologySegment};

@@ -78,5 +78,5 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [GROUP]
-    resources: [csistoragecapacities, provisions, topologysegments, volumeoperations, workqueues]
+    resources: [csistoragecapacities, provisions, storagepools, topologysegments, volumeoperations, workqueues]
     verbs: [get, list, watch]

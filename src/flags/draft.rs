@@ -29,6 +29,7 @@ pub(crate) struct Draft {
     pub(super) resize_timeout: Option<Duration>,
     pub(super) modify_timeout: Option<Duration>,
     pub(super) event_refresh: Option<Duration>,
+    pub(super) pool_metrics: u16,
     pub(super) publish: PublishDraft,
     pub(super) per_node: PerNodeDraft,
     pub(super) api: ApiDraft,
@@ -195,6 +196,7 @@ impl Draft {
             event_refresh: self.event_refresh.unwrap_or(DEFAULT_EVENT_REFRESH),
             resize_timeout: choose("--resize-timeout", self.resize_timeout),
             modify_timeout: choose("--modify-timeout", self.modify_timeout),
+            pool_metrics: self.pool_metrics,
         }
     }
 

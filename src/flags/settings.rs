@@ -41,6 +41,7 @@ pub struct Tuning {
     pub(crate) event_refresh: Duration,
     pub(crate) resize_timeout: Duration,
     pub(crate) modify_timeout: Duration,
+    pub(crate) pool_metrics: u16,
 }
 
 impl Tuning {
@@ -51,6 +52,7 @@ impl Tuning {
             event_refresh: DEFAULT_EVENT_REFRESH,
             resize_timeout: timeout,
             modify_timeout: timeout,
+            pool_metrics: 0,
         }
     }
 }

@@ -201,6 +201,9 @@ const CAPACITY: &[Flag] = &[
     })
     .default("spread")
     .help("Whether the scheduler extender prefers the most room (spread) or the least (pack)."),
+    Flag::process("pool-metrics", Integer, |d, v| value::pool_count(v).map(|x| d.pool_metrics = x))
+        .default("0")
+        .help("Exports metrics for each of the N fullest pools, 5000 at most. Those of each class are always exported."),
 ];
 
 const PER_NODE: &[Flag] = &[

@@ -166,6 +166,7 @@ fn a_refusal_names_its_cause() {
         ("chandler --attacher-timeout=10", "\"10\" for --attacher-timeout"),
         ("chandler --timeout=0", "above zero"),
         ("chandler --event-refresh=0", "above zero"),
+        ("chandler --pool-metrics=5001", "0 to 5000"),
         ("chandler --resync=soon", "for --resync"),
         ("chandler --leader-election false", "unexpected argument \"false\""),
         ("chandler --worker-threads=0", "at least 1"),

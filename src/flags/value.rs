@@ -151,6 +151,11 @@ pub(super) fn uuid_length(text: &str) -> Parsed<Option<usize>> {
     }
 }
 
+pub(super) fn pool_count(text: &str) -> Parsed<u16> {
+    let count = u16::try_from(integer::<i64>(text)?).ok();
+    count.filter(|count| *count <= 5000).ok_or_else(|| "expected 0 to 5000".to_owned())
+}
+
 pub(super) fn page_size(text: &str) -> Parsed<i32> {
     Some(integer(text)?).filter(|size| *size >= 0).ok_or_else(|| "must not be negative".to_owned())
 }

@@ -128,7 +128,7 @@ impl Operation<'_> {
 #[cfg(test)]
 mod tests {
     use chandler_crds::{
-        CSIStorageCapacity, Provision, TopologySegment, VolumeOperation, WorkQueue,
+        CSIStorageCapacity, Provision, StoragePool, TopologySegment, VolumeOperation, WorkQueue,
     };
 
     use super::*;
@@ -137,6 +137,7 @@ mod tests {
         let kinds = [
             Kind::of::<CSIStorageCapacity>,
             Kind::of::<Provision>,
+            Kind::of::<StoragePool>,
             Kind::of::<TopologySegment>,
             Kind::of::<VolumeOperation>,
             Kind::of::<WorkQueue>,

@@ -42,6 +42,8 @@ pub struct Settings {
     pub resize_timeout: Duration,
     /// The deadline of ControllerModifyVolume.
     pub modify_timeout: Duration,
+    /// How many pools may have metrics of their own.
+    pub pool_metrics: u16,
 }
 
 /// The node that a per-node instance serves.
@@ -87,6 +89,7 @@ impl Settings {
             event_refresh: DEFAULT_EVENT_REFRESH,
             resize_timeout: config.resizer.common.timeout,
             modify_timeout: config.resizer.common.timeout,
+            pool_metrics: 0,
             config,
             driver,
             capabilities,

@@ -1,8 +1,9 @@
 //! Which rows of the API are served, and which of them are out of date.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use chandler_crds::Sinks;
+use chandler_crds::{RowSink, Sinks, StoragePool};
 
 use crate::base::config::Part;
 use crate::model::queue::Key;
@@ -11,6 +12,8 @@ use crate::model::queue::Key;
 pub struct Rows {
     /// `None` when the API is off.
     pub sinks: Option<Sinks>,
+    /// Opened and closed with the capacity rows.
+    pub pools: Option<Arc<dyn RowSink<StoragePool>>>,
     pub shows_provisions: bool,
     /// Operations and queues span all parts, and a partial list would read as deletions.
     pub shows_operations: bool,
@@ -23,6 +26,7 @@ impl Rows {
     pub fn new(sinks: Option<Sinks>) -> Self {
         Self {
             sinks,
+            pools: None,
             shows_provisions: false,
             shows_operations: false,
             dirty: BTreeSet::new(),

@@ -4,7 +4,7 @@ use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chandler_crds::Sinks;
+use chandler_crds::{RowSink, Sinks, StoragePool};
 use futures::future::join_all;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
@@ -52,6 +52,8 @@ pub struct Controller {
     transport: Transport,
     client: kube::Client,
     sinks: Option<Sinks>,
+    pools: Option<Arc<dyn RowSink<StoragePool>>>,
+    pool_metrics: u16,
     metrics: Metrics,
     driver_metrics: DriverMetrics,
     handle: Handle,
@@ -85,6 +87,8 @@ impl Controller {
             config,
             client,
             sinks,
+            pools: None,
+            pool_metrics: 0,
         }
     }
 
@@ -112,6 +116,18 @@ impl Controller {
         Self { modify_timeout, ..self }
     }
 
+    /// Hands the rows of `storagepools` to this sink.
+    #[must_use]
+    pub fn with_pools(self, pools: Arc<dyn RowSink<StoragePool>>) -> Self {
+        Self { pools: Some(pools), ..self }
+    }
+
+    /// Exports metrics for each of the fullest pools, up to this many.
+    #[must_use]
+    pub fn with_pool_metrics(self, pool_metrics: u16) -> Self {
+        Self { pool_metrics, ..self }
+    }
+
     /// A handle for health checks and for the API.
     pub fn handle(&self) -> Handle {
         self.handle.clone()
@@ -131,6 +147,7 @@ impl Controller {
         settings.event_refresh = self.event_refresh;
         settings.resize_timeout = self.resize_timeout;
         settings.modify_timeout = self.modify_timeout;
+        settings.pool_metrics = self.pool_metrics;
         let client = health::observed(client, &handle.health, &settings);
         let api = Api::new(client);
         let context = Arc::new(Context::new(
@@ -138,6 +155,7 @@ impl Controller {
             driver,
             api,
         ));
+        context.with(|state| state.rows.pools = self.pools);
         let mut events = EventWriter::new(context.events.clone(), &context.settings, |part| {
             context.api_of(part).clone()
         });

@@ -1,7 +1,8 @@
 //! `docs/api.md` says what the code says.
 
 use chandler_crds::{
-    CSIStorageCapacity, Provision, Reason, Served, TopologySegment, VolumeOperation, WorkQueue,
+    CSIStorageCapacity, Provision, Reason, Served, StoragePool, TopologySegment, VolumeOperation,
+    WorkQueue,
 };
 
 const REFERENCE: &str = include_str!("../../../../docs/api.md");
@@ -28,6 +29,7 @@ fn every_selectable_field_is_listed() {
         row::<Provision>(),
         row::<VolumeOperation>(),
         row::<CSIStorageCapacity>(),
+        row::<StoragePool>(),
         row::<TopologySegment>(),
         row::<WorkQueue>(),
     ];

@@ -57,10 +57,8 @@ pub fn capacity(tracker: &Tracker, account_key: &AccountKey) -> Option<CSIStorag
 pub fn segment(tracker: &Tracker, id: SegmentId) -> Option<TopologySegment> {
     let (settings, members) = (&tracker.settings, tracker.segments.get(id)?);
     let volumes = tracker.segments.volumes(&members.labels);
-    let mut metadata = segment_metadata(settings, &members.labels);
-    metadata.labels.get_or_insert_default().extend(members.labels.to_map());
     Some(TopologySegment {
-        metadata,
+        metadata: segment_metadata(settings, &members.labels),
         spec: SegmentSpec { driver: settings.driver.to_string(), labels: members.labels.to_map() },
         status: SegmentStatus {
             node_count: members.nodes,
@@ -91,13 +89,20 @@ fn capacity_metadata(
     labels: &Segment,
     created: Timestamp,
 ) -> ObjectMeta {
-    let (hint, labels) = (format!("{class}-{}", hint(labels)), labels.to_string());
-    cluster_metadata(&settings.driver, &hint, &["capacity", class, &labels], created)
+    let hint = format!("{class}-{}", hint(labels));
+    let identity = ["capacity", class, &labels.to_string()];
+    labelled(cluster_metadata(&settings.driver, &hint, &identity, created), labels)
 }
 
 fn segment_metadata(settings: &Settings, labels: &Segment) -> ObjectMeta {
     let identity = ["segment", &labels.to_string()];
-    cluster_metadata(&settings.driver, &hint(labels), &identity, settings.started)
+    labelled(cluster_metadata(&settings.driver, &hint(labels), &identity, settings.started), labels)
+}
+
+/// Adds the topology labels, so that a label selector finds the row.
+fn labelled(mut metadata: ObjectMeta, labels: &Segment) -> ObjectMeta {
+    metadata.labels.get_or_insert_default().extend(labels.to_map());
+    metadata
 }
 
 fn hint(labels: &Segment) -> String {

@@ -38,6 +38,9 @@ pub fn begin(state: &mut State) {
     {
         rows::open(tracker, sinks, lead.epoch);
     }
+    if let Some((pools, lead)) = state.rows.pools.as_ref().zip(state.lead(Part::Provisioner)) {
+        pools.open(lead.epoch, Vec::new());
+    }
 }
 
 /// Forgets the tracker, when the provisioner's term ends.
@@ -47,6 +50,9 @@ pub fn end(state: &mut State) {
     if let Some(sinks) = &state.rows.sinks {
         sinks.capacities.close();
         sinks.segments.close();
+    }
+    if let Some(pools) = &state.rows.pools {
+        pools.close();
     }
 }
 
