@@ -103,3 +103,16 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The scheduler lacks some capacity objects of {{ $labels.job }}.
+      - alert: ChandlerPoolNearlyFull
+        expr: max by (namespace, job, class) (chandler_pool_fullest_ratio) >= 0.9
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A pool of {{ $labels.class }} is {{ $value | humanizePercentage }} full.
+      - alert: ChandlerPoolFillingUp
+        # The forecast moves with a sample every half hour, so the wait covers two more of them.
+        expr: min by (namespace, job, class) (chandler_pool_soonest_full_seconds) < 86400
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: A pool of {{ $labels.class }} will be full within a day at its recent rate.

@@ -224,3 +224,36 @@ tests:
           - exp_labels: {severity: warning, namespace: storage, job: disk}
             exp_annotations:
               summary: The scheduler lacks some capacity objects of disk.
+
+  - name: the fullest pool counts, whichever per-node instance has it
+    interval: 1m
+    input_series:
+      - series: 'chandler_pool_fullest_ratio{namespace="storage",job="disk",instance="a",class="fast"}'
+        values: 0.95 0.95 0.89+0x20 0.92+0x20
+      - series: 'chandler_pool_fullest_ratio{namespace="storage",job="disk",instance="b",class="fast"}'
+        values: 0.1+0x45
+    alert_rule_test:
+      - {alertname: ChandlerPoolNearlyFull, eval_time: 20m}
+      - alertname: ChandlerPoolNearlyFull
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: storage, job: disk, class: fast}
+            exp_annotations:
+              summary: A pool of fast is 92% full.
+
+  - name: a forecast must stay under a day for an hour
+    interval: 1m
+    input_series:
+      - series: 'chandler_pool_soonest_full_seconds{namespace="storage",job="disk",instance="a",class="fast"}'
+        values: 7200+0x30 31536000+0x30 87000-60x90
+      - series: 'chandler_pool_soonest_full_seconds{namespace="storage",job="disk",instance="a",class="cold"}'
+        values: 31536000+0x150
+    alert_rule_test:
+      - {alertname: ChandlerPoolFillingUp, eval_time: 30m}
+      - {alertname: ChandlerPoolFillingUp, eval_time: 125m}
+      - alertname: ChandlerPoolFillingUp
+        eval_time: 140m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: storage, job: disk, class: fast}
+            exp_annotations:
+              summary: A pool of fast will be full within a day at its recent rate.

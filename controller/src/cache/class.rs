@@ -22,6 +22,8 @@ pub struct Class {
     pub raw_parameters: BTreeMap<String, String>,
     /// Names the storage that it shares with classes of other parameters.
     pub pool: Option<SmolStr>,
+    /// What a node that does not exist yet will have free, as it was written.
+    pub template_capacity: Option<SmolStr>,
     /// What provisioning needs, checked once; the error names the faulty field.
     pub spec: Result<Arc<ClassSpec>, String>,
 }
@@ -80,6 +82,7 @@ impl Record for Class {
             binding: wire.volume_binding_mode,
             raw_parameters: wire.parameters,
             pool: non_empty(wire.metadata.annotations.capacity_pool),
+            template_capacity: wire.metadata.annotations.template_capacity,
             spec,
         }
     }

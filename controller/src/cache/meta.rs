@@ -96,6 +96,8 @@ pub struct Annotations {
     pub recovered: Option<IgnoredAny>,
     #[serde(rename = "chandler.dev/capacity-pool")]
     pub capacity_pool: Option<SmolStr>,
+    #[serde(rename = "chandler.dev/template-capacity")]
+    pub template_capacity: Option<SmolStr>,
     #[serde(rename = "chandler.dev/usual-maximum")]
     pub usual_maximum: Option<SmolStr>,
     #[serde(rename = "chandler.dev/cluster")]

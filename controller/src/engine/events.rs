@@ -49,8 +49,10 @@ pub enum EventReason {
     InTreeVolume,
     /// Ours: a request was given up, and may have left something in the backend.
     PossibleLeak,
-    /// Ours: the new volume is not where the claim's pod is to run.
+    /// Ours: the new volume is not where the claim's pod is to run, or a volume has lost its nodes.
     VolumeUnreachable,
+    /// Ours: a class's template capacity is no quantity.
+    InvalidTemplateCapacity,
 }
 
 impl EventReason {
@@ -67,11 +69,21 @@ impl EventReason {
         Notice { resource: Resource::VOLUMES, ..self.on_claim(volume, message) }
     }
 
+    pub fn on_class(self, class: &ObjectId, message: impl ToString) -> Notice {
+        Notice { resource: Resource::CLASSES, ..self.on_claim(class, message) }
+    }
+
     fn is_warning(self) -> bool {
         use EventReason::*;
         match self {
-            ProvisioningFailed | VolumeFailedDelete | VolumeResizeFailed | VolumeModifyFailed
-            | InTreeVolume | PossibleLeak | VolumeUnreachable => true,
+            ProvisioningFailed
+            | VolumeFailedDelete
+            | VolumeResizeFailed
+            | VolumeModifyFailed
+            | InTreeVolume
+            | PossibleLeak
+            | VolumeUnreachable
+            | InvalidTemplateCapacity => true,
             Provisioning
             | ProvisioningSucceeded
             | Resizing
@@ -93,7 +105,8 @@ impl EventReason {
             | VolumeFailedDelete
             | InTreeVolume
             | PossibleLeak
-            | VolumeUnreachable => Part::Provisioner,
+            | VolumeUnreachable
+            | InvalidTemplateCapacity => Part::Provisioner,
             Resizing
             | FileSystemResizeRequired
             | VolumeResizeSuccessful
@@ -162,6 +175,8 @@ pub struct EventWriter {
     /// Recent events that may repeat: their name, their count, and when they were first written.
     written: BTreeMap<Notice, (ObjectKey, u32, Instant)>,
     has_reported_denial: bool,
+    /// How often a warning is renewed.
+    refresh: Duration,
 }
 
 /// A part, as the source of events.
@@ -184,7 +199,13 @@ impl EventWriter {
             };
             Reporter { component, api: api_of(part).background() }
         });
-        Self { events, reporters, written: BTreeMap::new(), has_reported_denial: false }
+        Self {
+            events,
+            reporters,
+            written: BTreeMap::new(),
+            has_reported_denial: false,
+            refresh: settings.event_refresh,
+        }
     }
 
     pub async fn run(&mut self) -> Infallible {
@@ -245,7 +266,15 @@ impl EventWriter {
             component: &reporter.component,
             time,
         };
-        let key = reporter.api.create_event(event).await?;
+        let key = if notice.resource == Resource::CLASSES {
+            // Every per-node instance has this to say. Under one name, only the first is stored.
+            let period = time.as_second().unsigned_abs() / self.refresh.as_secs().max(1);
+            let uid = notice.object.uid.to_string();
+            let suffix = crate::base::digest::of(&[&uid, &notice.message, &period.to_string()]);
+            reporter.api.create_event_as(event, i128::from(suffix as u64)).await?
+        } else {
+            reporter.api.create_event(event).await?
+        };
         if notice.reason != EventReason::ProvisioningSucceeded {
             if self.written.len() >= MAX_REMEMBERED {
                 self.written.clear();

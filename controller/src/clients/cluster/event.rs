@@ -21,10 +21,19 @@ pub struct NewEvent<'a> {
 impl Api {
     /// Returns the event's own namespace and name.
     pub async fn create_event(&self, new: NewEvent<'_>) -> Result<ObjectKey, ApiError> {
+        let unique = new.time.as_nanosecond() + i128::from(fastrand::u16(..1000));
+        self.create_event_as(new, unique).await
+    }
+
+    /// The same, with the number that ends the event's name.
+    pub async fn create_event_as(
+        &self,
+        new: NewEvent<'_>,
+        unique: i128,
+    ) -> Result<ObjectKey, ApiError> {
         let ObjectKey { namespace, name } = &new.object.key;
         // A name has at most 253 characters, and a label may not end in a dash.
         let stem = name[..name.floor_char_boundary(230)].trim_end_matches(['-', '.']);
-        let unique = new.time.as_nanosecond() + i128::from(fastrand::u16(..1000));
         let key = ObjectKey::new(
             if namespace.is_empty() { "default" } else { namespace },
             format!("{stem}.{unique:x}"),

@@ -1,6 +1,7 @@
 //! The metrics of operations, queues and the journal, under the Go sidecars' names and ours.
 
 mod capacity;
+mod pools;
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
 use self::capacity::CapacityMetrics;
+use self::pools::PoolMetrics;
 
 use crate::cache::settings::Settings;
 use crate::model::queue::{Lane, Outcome};
@@ -32,6 +34,7 @@ pub struct Families {
     pub queues: QueueMetrics,
     pub journal: JournalMetrics,
     pub capacity: CapacityMetrics,
+    pub pools: PoolMetrics,
 }
 
 #[derive(Debug)]
@@ -106,6 +109,7 @@ impl Metrics {
             ),
             queues: QueueMetrics::register(registry),
             capacity: CapacityMetrics::register(registry),
+            pools: PoolMetrics::register(registry),
             journal: JournalMetrics {
                 available: plain(
                     registry,

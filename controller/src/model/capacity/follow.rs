@@ -31,6 +31,7 @@ impl Tracker {
             ledger: Default::default(),
             holds: Default::default(),
             objects: Default::default(),
+            pools: Default::default(),
             moved: Default::default(),
             has_rows,
             settings,
@@ -66,14 +67,20 @@ impl Tracker {
                 .extend(before.iter().chain(&after).map(|&id| AccountKey::new(name, id)));
             self.moved.insert(name.clone());
         }
-        if let Some((sinks, (_, labels))) = sinks.zip(moved.removed) {
-            rows::remove_segment(&self.settings, sinks, &labels);
+        if let Some(members) = moved.added.and_then(|id| self.segments.get(id)) {
+            self.pools.segment_added(&members.labels);
+        }
+        if let Some((_, labels)) = moved.removed {
+            self.pools.segment_removed(&labels);
         }
     }
 
     pub fn class_changed(&mut self, delta: &Delta<Class>, sinks: Option<&Sinks>, now: Instant) {
         let [old, new] = [&delta.old, &delta.new]
             .map(|side| side.as_ref().filter(|class| class.owner == Owner::Us));
+        if old.or(new).is_some() {
+            self.wakeups.templates.notify_one();
+        }
         if let Some(old) = old.filter(|old| new.is_none_or(|new| new.meta.id != old.meta.id)) {
             let name = old.meta.name();
             for account_key in self.ledger.keys_of(name) {
@@ -113,6 +120,7 @@ impl Tracker {
 
     /// Enters each polled class in the ledger, under its pool.
     fn assign_pools(&mut self) {
+        self.pools.is_all_outdated = true;
         for (class, pool) in pools(&self.classes) {
             if self.settings.capabilities.capacity && (self.has_rows || self.is_published(class)) {
                 self.ledger.set_pool(class.meta.name(), pool.clone());
@@ -141,9 +149,17 @@ impl Tracker {
     }
 
     pub fn count_volume(&mut self, volume: &Volume, sign: i32) {
-        if self.has_rows && volume.owner == Owner::Us {
+        if volume.owner != Owner::Us {
+            return;
+        }
+        if self.has_rows {
             self.segments.count_volume(&volume.affinity, volume.capacity, sign);
         }
+        let only = only_segment(&self.settings);
+        for term in only.as_ref().map_or(&*volume.affinity, std::slice::from_ref) {
+            self.pools.usage.count(term, volume, sign);
+        }
+        self.pools.vacancies.count(volume, sign);
     }
 
     pub fn count_claim(&mut self, claim: &Claim, sign: i32) {

@@ -4,7 +4,7 @@
 //! Nodes, CSINodes -> segments -+            +-> rows        the API
 //! classes ---------------------+-> ledger --+-> objects     the stock scheduler, with steering
 //! schedule -> poll ------------+     ^      +-> extender    a scheduler that calls us
-//!                                    |
+//!                                    |      +-> pools       with what PVs use: the API, metrics
 //!            promises, admission ----+
 //! ```
 //!
@@ -14,6 +14,7 @@ pub mod accounting;
 pub mod follow;
 pub mod placement;
 pub mod polling;
+pub mod pools;
 pub mod publishing;
 pub mod segments;
 
@@ -27,6 +28,7 @@ use self::accounting::ledger::Ledger;
 use self::placement::holds::Holds;
 use self::placement::steering::Steering;
 use self::polling::schedule::Schedule;
+use self::pools::Pools;
 use self::publishing::objects::Objects;
 use self::segments::Segments;
 use crate::cache::Class;
@@ -45,6 +47,7 @@ pub struct Tracker {
     pub holds: Holds,
     pub steering: Steering,
     pub objects: Objects,
+    pub pools: Pools,
     /// The classes whose waiting claims may have another reason by now.
     pub moved: BTreeSet<SmolStr>,
 }
@@ -56,12 +59,21 @@ pub struct TrackerWakeups {
     pub changes: Notify,
     pub review: Notify,
     pub objects: Notify,
+    pub pools: Notify,
+    pub templates: Notify,
 }
 
 impl Tracker {
+    pub fn wake_pools(&self) {
+        if self.pools.is_outdated() {
+            self.wakeups.pools.notify_one();
+        }
+    }
+
     /// Must follow every change from outside the loops.
     pub fn wake(&self) {
         self.wakeups.polls.notify_one();
+        self.wake_pools();
         if !self.ledger.changed.is_empty()
             || !self.segments.changed.is_empty()
             || !self.moved.is_empty()

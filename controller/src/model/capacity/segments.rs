@@ -23,6 +23,14 @@ pub struct Volumes {
     pub bytes: i128,
 }
 
+impl Volumes {
+    /// Counts a PV in (`sign` 1) or out (-1).
+    pub fn add(&mut self, bytes: i64, sign: i32) {
+        self.count = self.count.saturating_add_signed(sign);
+        self.bytes += i128::from(bytes) * i128::from(sign);
+    }
+}
+
 /// What a node's move did to the set of segments.
 #[derive(Debug, Default)]
 pub struct Move {
@@ -121,8 +129,7 @@ impl Segments {
         let everywhere = affinity.is_empty().then(Segment::default);
         for term in affinity.iter().chain(&everywhere) {
             let volumes = self.volumes.entry(term.clone()).or_default();
-            volumes.count = volumes.count.saturating_add_signed(sign);
-            volumes.bytes += i128::from(bytes) * i128::from(sign);
+            volumes.add(bytes, sign);
             if volumes.count == 0 {
                 self.volumes.remove(term);
             }

@@ -87,6 +87,7 @@ fn describe_gives_the_sentence_and_explain_documents_each_kind() -> Result<()> {
             ("provisions.metadata.labels", "<map[string]string>"),
             ("csistoragecapacities.status.reserved", "promised"),
             ("volumeoperations.spec.claim", "namespace"),
+            ("storagepools.status.forecast", "windowSeconds"),
             ("topologysegments.status", "volumeBytes"),
             ("workqueues", "WorkQueue counts"),
         ];

@@ -53,7 +53,7 @@ fn no_room_a_failing_poll_and_no_segment_are_told_apart() -> Result<()> {
         says(&pending(bed, "full", WaitingForConsumer, Reason::NoCapacity).await?, "100Gi")?;
         pending(bed, "mute", WaitingForConsumer, Reason::CapacityUnknown).await?;
         pending(bed, "lost", WaitingForConsumer, Reason::NoSegment).await?;
-        for name in ["provisions", "capacity", "segments", "workqueues"] {
+        for name in ["provisions", "capacity", "pools", "segments", "workqueues"] {
             table(bed, name).await?;
         }
         Ok(())

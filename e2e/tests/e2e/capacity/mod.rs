@@ -5,6 +5,8 @@ mod bursts;
 mod extender;
 mod ledger;
 mod objects;
+mod pools;
+mod templates;
 
 use chandler_e2e::burst::PUBLISH;
 use chandler_e2e::prelude::*;
@@ -36,9 +38,22 @@ async fn showing(
     wanted: Value,
     list: impl AsyncFn() -> Result<Vec<Value>>,
 ) -> Result<Value> {
-    eventually(&format!("class {class} in {zone} to show {wanted}"), async || {
+    only_one(&format!("class {class} in {zone}"), wanted, async || {
         let mut items = list().await?;
         items.retain(|item| is_for(bed, item, class, zone));
+        Ok(items)
+    })
+    .await
+}
+
+/// Waits until `list` gives one item, which has the fields of `wanted`, and returns it.
+async fn only_one(
+    what: &str,
+    wanted: Value,
+    list: impl AsyncFn() -> Result<Vec<Value>>,
+) -> Result<Value> {
+    eventually(&format!("{what} to show {wanted}"), async || {
+        let items = list().await?;
         let [item] = &items[..] else { bail!("there are {} of them", items.len()) };
         ensure!(item.clone().with(wanted.clone()) == *item, "it is {item}");
         Ok(item.clone())

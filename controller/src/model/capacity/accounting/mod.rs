@@ -3,3 +3,4 @@
 pub mod account;
 pub mod ledger;
 pub mod promises;
+pub mod usage;

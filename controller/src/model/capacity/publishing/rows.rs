@@ -12,7 +12,7 @@ use crate::cache::settings::Settings;
 use crate::cache::topology::Segment;
 use crate::model::capacity::Tracker;
 use crate::model::capacity::accounting::ledger::AccountKey;
-use crate::model::capacity::segments::SegmentId;
+use crate::model::capacity::segments::{Members, SegmentId};
 use crate::model::row_metadata::cluster_metadata;
 
 pub fn open(tracker: &Tracker, sinks: &Sinks, epoch: u64) {
@@ -23,7 +23,8 @@ pub fn open(tracker: &Tracker, sinks: &Sinks, epoch: u64) {
         account_keys.filter_map(|account_key| capacity(tracker, &account_key)).collect(),
     );
     let segments = tracker.segments.iter().filter_map(|(id, _)| segment(tracker, id));
-    sinks.segments.open(epoch, segments.collect());
+    let vacant = tracker.pools.vacancies.terms().filter_map(|term| vacant_segment(tracker, term));
+    sinks.segments.open(epoch, segments.chain(vacant).collect());
 }
 
 pub fn capacity(tracker: &Tracker, account_key: &AccountKey) -> Option<CSIStorageCapacity> {
@@ -55,9 +56,18 @@ pub fn capacity(tracker: &Tracker, account_key: &AccountKey) -> Option<CSIStorag
 }
 
 pub fn segment(tracker: &Tracker, id: SegmentId) -> Option<TopologySegment> {
-    let (settings, members) = (&tracker.settings, tracker.segments.get(id)?);
-    let volumes = tracker.segments.volumes(&members.labels);
-    Some(TopologySegment {
+    Some(segment_row(tracker, tracker.segments.get(id)?))
+}
+
+/// A segment that has volumes keeps its row when its last node goes.
+pub fn vacant_segment(tracker: &Tracker, term: &Segment) -> Option<TopologySegment> {
+    let members = Members { labels: term.clone(), nodes: 0, pending_claims: 0 };
+    tracker.pools.vacancies.contains(term).then(|| segment_row(tracker, &members))
+}
+
+fn segment_row(tracker: &Tracker, members: &Members) -> TopologySegment {
+    let (settings, volumes) = (&tracker.settings, tracker.segments.volumes(&members.labels));
+    TopologySegment {
         metadata: segment_metadata(settings, &members.labels),
         spec: SegmentSpec { driver: settings.driver.to_string(), labels: members.labels.to_map() },
         status: SegmentStatus {
@@ -66,7 +76,7 @@ pub fn segment(tracker: &Tracker, id: SegmentId) -> Option<TopologySegment> {
             volume_bytes: from_bytes(volumes.bytes.try_into().unwrap_or(i64::MAX)),
             pending_claims: members.pending_claims,
         },
-    })
+    }
 }
 
 pub fn remove_capacity(settings: &Settings, sinks: &Sinks, class: &str, labels: &Segment) {
@@ -97,6 +107,12 @@ fn capacity_metadata(
 fn segment_metadata(settings: &Settings, labels: &Segment) -> ObjectMeta {
     let identity = ["segment", &labels.to_string()];
     labelled(cluster_metadata(&settings.driver, &hint(labels), &identity, settings.started), labels)
+}
+
+pub fn pool_metadata(settings: &Settings, first_class: &str, labels: &Segment) -> ObjectMeta {
+    let hint = format!("{first_class}-{}", hint(labels));
+    let identity = ["pool", first_class, &labels.to_string()];
+    labelled(cluster_metadata(&settings.driver, &hint, &identity, settings.started), labels)
 }
 
 /// Adds the topology labels, so that a label selector finds the row.

@@ -11,6 +11,7 @@ use crate::model::capacity::Tracker;
 use crate::model::capacity::accounting::ledger::{AccountKey, PromiseId};
 use crate::model::capacity::publishing::rows;
 use crate::model::journal::{Entry, Progress, TrackedEntry};
+use crate::model::queue::Now;
 
 /// Builds the tracker from the cache and the journal, when the provisioner's term begins.
 pub fn begin(state: &mut State) {
@@ -29,6 +30,7 @@ pub fn begin(state: &mut State) {
     }
     cache.volumes.iter().for_each(|volume| tracker.count_volume(volume, 1));
     cache.claims.iter().for_each(|claim| tracker.count_claim(claim, 1));
+    let pool_rows = tracker.update_pools(cache, Now::read()).rows;
     state.provisioner.capacity = Some(tracker);
     let entries: Vec<_> =
         state.provisioner.journal.open_entries().map(|tracked| tracked.entry.clone()).collect();
@@ -39,7 +41,7 @@ pub fn begin(state: &mut State) {
         rows::open(tracker, sinks, lead.epoch);
     }
     if let Some((pools, lead)) = state.rows.pools.as_ref().zip(state.lead(Part::Provisioner)) {
-        pools.open(lead.epoch, Vec::new());
+        pools.open(lead.epoch, pool_rows);
     }
 }
 
@@ -47,6 +49,7 @@ pub fn begin(state: &mut State) {
 pub fn end(state: &mut State) {
     state.provisioner.capacity = None;
     state.metrics.capacity.clear();
+    state.metrics.pools.clear();
     if let Some(sinks) = &state.rows.sinks {
         sinks.capacities.close();
         sinks.segments.close();
@@ -60,8 +63,13 @@ pub fn end(state: &mut State) {
 pub fn observe(state: &mut State, change: &Change) {
     let Some(tracker) = &mut state.provisioner.capacity else { return };
     let (cache, sinks, now) = (&state.cache, state.rows.sinks.as_ref(), Instant::now());
+    if let Change::Pod(delta) = change {
+        tracker.pools.pod_changed(cache, delta);
+        tracker.wake_pools();
+    }
     match change {
         Change::Node(delta) => {
+            tracker.pools.node_changed(delta);
             delta
                 .sides()
                 .take(1)

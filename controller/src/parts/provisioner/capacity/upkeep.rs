@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 use tracing::warn;
 
 use super::poll;
-use super::publishing::publish;
+use super::publishing::{pools, publish};
 use crate::clients::election::Term;
 use crate::engine::{Context, State};
 use crate::model::capacity::TrackerWakeups;
@@ -35,6 +35,7 @@ pub async fn run(context: &Context, term: &Term) -> Infallible {
         run_changes(context, &wakeups),
         run_reviews(context, &wakeups),
         publish::run(context, term, &wakeups),
+        pools::run(context, &wakeups),
     );
     never
 }
@@ -70,9 +71,11 @@ pub fn spread_changes(state: &mut State) {
             for class in steered.chain([&account_key.class]).cloned().collect::<Vec<_>>() {
                 tracker.outdate_object(&class, &labels);
             }
+            tracker.pools.outdated.insert(labels);
         }
         tracker.moved.insert(account_key.class);
     }
+    tracker.wake_pools();
     if !tracker.moved.is_empty() {
         tracker.wakeups.review.notify_one();
     }

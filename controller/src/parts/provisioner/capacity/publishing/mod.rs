@@ -1,4 +1,6 @@
-//! Writes the native CSIStorageCapacity objects.
+//! Writes the native CSIStorageCapacity objects, and shows the pools.
 
 pub mod owner;
+pub mod pools;
 pub mod publish;
+mod templates;

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
+use super::templates::Templates;
 use crate::base::config::Retry;
 use crate::base::names::USUAL_MAXIMUM;
 use crate::cache::settings::Settings;
@@ -25,7 +26,7 @@ use crate::model::capacity::TrackerWakeups;
 use crate::model::capacity::publishing::objects::{ObjectWrite, Task};
 use crate::model::capacity::publishing::rows;
 
-const MANAGED_BY_LABEL: &str = "csi.storage.k8s.io/managed-by";
+pub const MANAGED_BY_LABEL: &str = "csi.storage.k8s.io/managed-by";
 /// The Go provisioner's value, so that each of us adopts the other's objects.
 const MANAGER: &str = "external-provisioner";
 const MAX_WRITING: usize = 16;
@@ -33,7 +34,7 @@ const MAX_WRITING: usize = 16;
 const WRITE_GAP: Duration = Duration::from_millis(250);
 /// How long the watch may take to show a write. A create that is repeated makes a duplicate.
 const SEEN_TIMEOUT: Duration = Duration::from_secs(10);
-const RETRY: Retry = Retry { start: Duration::from_millis(500), max: Duration::from_secs(30) };
+pub const RETRY: Retry = Retry { start: Duration::from_millis(500), max: Duration::from_secs(30) };
 
 struct Publisher<'a> {
     context: &'a Context,
@@ -54,19 +55,27 @@ pub async fn run(context: &Context, term: &Term, wakeups: &TrackerWakeups) -> In
         namespace: &config.namespace,
         manager: manager(settings.node.as_ref().map(|local| local.name.as_str())),
     };
-    let query = Query {
-        namespace: config.namespace.as_str().into(),
-        labels: Some(format!(
-            "{DRIVER_LABEL}={},{MANAGED_BY_LABEL}={}",
-            settings.driver, publisher.manager
-        )),
-        ..Query::all(Resource::CAPACITIES)
-    };
+    let query = objects_of(settings, &config.namespace, &publisher.manager);
     let mut watch = Watch::new(&context.api, query, Need::Required);
     let follow = watch.run(|event| {
         context.with_tracker(|tracker| tracker.object_event(event));
     });
-    tokio::join!(biased; follow, publisher.run(wakeups)).0
+    let templates = Templates {
+        context,
+        api: &publisher.api,
+        namespace: &config.namespace,
+        changes: &wakeups.templates,
+    };
+    tokio::join!(biased; follow, publisher.run(wakeups), templates.run()).0
+}
+
+/// Selects this driver's objects that have this `managed-by` label.
+pub fn objects_of(settings: &Settings, namespace: &str, manager: &str) -> Query {
+    Query {
+        namespace: namespace.into(),
+        labels: Some(format!("{DRIVER_LABEL}={},{MANAGED_BY_LABEL}={manager}", settings.driver)),
+        ..Query::all(Resource::CAPACITIES)
+    }
 }
 
 impl Publisher<'_> {

@@ -2,6 +2,7 @@
 
 mod admission;
 mod ledger;
+mod pools;
 mod schedule;
 mod segments;
 
