@@ -117,7 +117,12 @@ impl Audit {
         let at_rest = async || {
             for kind in [CLAIM, ATTACHMENT, VOLUME] {
                 let left = run.bed.list(kind).await?;
-                let names = Vec::from_iter(left.iter().map(Object::name));
+                // Whether anyone asked for the deletion tells who is at fault.
+                let describe = |object: &Value| match object.text("/metadata/deletionTimestamp") {
+                    "" => format!("{}, which nobody has deleted", object.name()),
+                    time => format!("{}, deleted at {time}", object.name()),
+                };
+                let names = Vec::from_iter(left.iter().map(describe));
                 ensure!(names.is_empty(), "{} are left: {names:?}", kind.plural);
             }
             let journaled = run.bed.journaled().await?;

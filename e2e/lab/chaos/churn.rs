@@ -1,5 +1,7 @@
 //! The users: each takes one claim after another through its life.
 
+use std::convert::Infallible;
+
 use chandler_e2e::prelude::*;
 use chandler_e2e::rest::status_code;
 use fastrand::Rng;
@@ -10,15 +12,32 @@ use super::Run;
 /// Faults follow each other closely, so a user may have to sit out several.
 const PATIENCE: Duration = Duration::from_mins(3);
 
+/// Each has one node of the same name.
+const ZONES: [&str; 3] = ["a", "b", "c"];
+const NODE_STATUS_PERIOD: Duration = Duration::from_secs(5);
 const CLASSES: [&str; 5] = ["immediate", "immediate", "late", "late", "retaining"];
 
 pub async fn prepare(bed: &Bed) -> Result<()> {
-    for zone in ["a", "b", "c"] {
+    for zone in ZONES {
         bed.add_node(zone, zone).await?;
     }
     bed.create(bed.class("immediate")).await?;
     bed.create(bed.late_class("late")).await?;
     bed.create(bed.class("retaining").with(json!({"reclaimPolicy": "Retain"}))).await.map(drop)
+}
+
+/// Posts each node's status, as its kubelet would.
+///
+/// After a failed attach, kube-controller-manager takes the volume for mounted until the Node next
+/// changes, and asks for no detach for six minutes (kubernetes/kubernetes#117042).
+pub async fn kubelets(bed: &Bed) -> Infallible {
+    loop {
+        sleep(NODE_STATUS_PERIOD).await;
+        for zone in ZONES {
+            // This fails while kube-apiserver is away, and the next round makes up for it.
+            bed.post_node_status(zone).await.ok();
+        }
+    }
 }
 
 pub async fn user(run: &Run<'_>, number: u16, mut rng: Rng) -> Result<()> {

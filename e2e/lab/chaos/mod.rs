@@ -78,6 +78,7 @@ pub async fn run(options: Options) -> Result<()> {
         println!("Seed {}: {} users for {}", options.seed, options.users, options.duration);
         tokio::select! {
             played = run.play(&options) => played?,
+            never = churn::kubelets(bed) => match never {},
             never = run.audit.keep_watch(&run) => match never {},
         }
         run.report().await

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{Bed, OWNER_LABEL};
@@ -89,6 +91,14 @@ impl Bed {
     pub async fn add_node(&self, name: &str, zone: &str) -> Result<()> {
         self.create(self.node(name, zone)).await?;
         self.create(self.csi_node(name)).await.map(drop)
+    }
+
+    /// Renews a Node's Ready condition, as a kubelet does.
+    pub async fn post_node_status(&self, name: &str) -> Result<()> {
+        let now = Time(Timestamp::now());
+        let ready = json!({"type": "Ready", "status": "True", "lastHeartbeatTime": now});
+        let status = json!({"status": {"conditions": [ready]}});
+        self.patch_status(NODE, &self.name(name), status).await.map(drop)
     }
 
     /// The CSIDriver, which tells the scheduler to mind capacity.
