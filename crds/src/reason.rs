@@ -121,6 +121,8 @@ reasons! {
         => "Wait; this ends within a minute.",
     PossibleLeak: "A CreateVolume request was given up, and may have left a volume in the backend."
         => "Look for it in the backend, and delete it only if no PersistentVolume in any cluster uses it. This row goes by itself.",
+    AwaitingTrial: "The figures cannot tell whether all of a pod's claims fit, so the driver is asked for all before any gets a PersistentVolume."
+        => "Wait until the next retry time; kubectl get provisions shows the pod's other claims.",
 }
 
 impl std::fmt::Display for Reason {

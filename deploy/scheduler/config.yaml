@@ -8,7 +8,9 @@ extenders:
   - urlPrefix: https://chandler.chandler.svc/extender
     filterVerb: filter
     prioritizeVerb: prioritize
-    weight: 1
+    # With less, StorageCapacityScoring outweighs --extender-scoring=pack. With more, Chandler
+    # outweighs a pod's preferred node affinity.
+    weight: 2
     # Every pod in the cluster is sent here, so an outage must not stop scheduling, and a hang
     # must cost little.
     ignorable: true

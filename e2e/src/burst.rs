@@ -6,12 +6,13 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use crate::bed::{Bed, RunningDriver};
-use crate::driver::{Code, Fault, GIB, Method, Pool};
+use crate::bed::{Bed, Launch, Replica, RunningDriver};
+use crate::driver::{Code, Endpoint, Fault, GIB, Method, Pool};
 use crate::kind::{CAPACITY, CLAIM, POD};
 use crate::object::Object;
 use crate::wait::eventually;
@@ -111,7 +112,8 @@ impl Burst {
 
 impl Bed {
     /// Starts the driver with a pool of each size, on the nodes `n0`, `n1` and so on, each of which
-    /// is in a zone of its own name. The CSIDriver tells the scheduler to mind capacity.
+    /// is in a zone of its own name. The CSIDriver tells the scheduler to mind capacity. Each node
+    /// also has a socket of its own, for per-node mode.
     pub async fn pool_on_each_node(
         &self,
         sizes: impl IntoIterator<Item = i64>,
@@ -120,7 +122,26 @@ impl Bed {
         let nodes = pools.iter().flat_map(|(name, _)| [self.node(name, name), self.csi_node(name)]);
         self.create_all(nodes.chain([self.csi_driver()])).await?;
         let pools = pools.iter().map(|(name, bytes)| Pool::new(self.zone(name), *bytes));
-        self.driver_with(|config| config.pools = pools.collect()).await
+        let driver = self.driver_with(|config| {
+            config.pools = pools.collect();
+            let nodes = config.pools.iter().flat_map(|pool| pool.segment.values());
+            config.endpoints.extend(nodes.map(|node| Endpoint::on_node(node, self.zone(node))));
+        });
+        driver.await
+    }
+
+    /// Starts a per-node provisioner on each node of [`Self::pool_on_each_node`].
+    pub async fn start_on_each_node(
+        &self,
+        driver: &RunningDriver,
+        launch: Launch<'_>,
+    ) -> Result<Vec<Replica>> {
+        let nodes = driver.config.endpoints.iter().filter(|endpoint| endpoint.node.is_some());
+        let start = |Endpoint { name, .. }: &Endpoint| {
+            let launch = launch.clone().args(["--node-deployment"]);
+            launch.env("NODE_NAME", self.name(name)).socket(driver.config.socket(name)).start()
+        };
+        try_join_all(nodes.map(start)).await
     }
 
     /// Creates objects, several at a time.

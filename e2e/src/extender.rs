@@ -63,6 +63,12 @@ impl Bed {
         let name = self.name("scheduler");
         let config = config.with(json!({"extenders": [extender]}));
         let config = config.with(json!({"clientConnection": {"kubeconfig": "kubeconfig"}}));
-        Ok(Scheduler { process: self.cluster.start_scheduler(&name, config)?, name })
+        // The gate exists from 1.33, and is on by default from 1.37.
+        let gate =
+            (self.cluster.minor() >= 33).then_some("--feature-gates=StorageCapacityScoring=true");
+        Ok(Scheduler {
+            process: self.cluster.start_scheduler(&name, config, gate.as_slice())?,
+            name,
+        })
     }
 }

@@ -25,6 +25,8 @@ pub const IDENTITY_ATTRIBUTE: &str = "storage.kubernetes.io/csiProvisionerIdenti
 pub const PUBLISHED: &str = "chandler.dev/published";
 /// On a PV that recovery wrote with policy Retain: why it did.
 pub const RECOVERED: &str = "chandler.dev/recovered";
+/// On a claim that a per-node instance has handed back: what its pod needs, as JSON.
+pub const REFUSAL: &str = "chandler.dev/refusal";
 /// On a ProvisionJournal: the UID of the namespace that it was written in.
 pub const CLUSTER: &str = "chandler.dev/cluster";
 /// On a ProvisionJournal: a random ID of the last term that changed it.

@@ -10,7 +10,7 @@ use smol_str::SmolStr;
 use super::intern::Intern;
 use super::meta::{Storage, WireMeta, non_empty, wire};
 use super::settings::Settings;
-use super::{AccessMode, Finalizer, Meta, Owner, Record, Source, SourceKind, VolumeMode};
+use super::{AccessMode, Finalizer, Meta, Owner, Record, Refusal, Source, SourceKind, VolumeMode};
 use crate::base::config::Part;
 use crate::clients::cluster::{ObjectKey, Resource};
 
@@ -33,6 +33,8 @@ pub struct Claim {
     pub source: Option<Box<Source>>,
     /// Whether the source is given with a namespace, which takes a feature gate.
     pub source_has_namespace: bool,
+    /// In per-node mode, why an instance last handed the unbound claim back.
+    pub refusal: Option<Box<Refusal>>,
     /// Absent for the many claims that were never expanded or modified.
     changes: Option<Box<Changes>>,
 }
@@ -149,7 +151,10 @@ impl Record for Claim {
                 .filter(|c| c.condition_type != ConditionType::Other)
                 .collect(),
         };
+        let volume = non_empty(spec.volume_name);
+        let refusal = annotations.refusal.filter(|_| settings.node.is_some() && volume.is_none());
         Self {
+            refusal: refusal.and_then(|text| Refusal::parse(&text)).map(Box::new),
             phase: status.phase,
             class: non_empty(annotations.beta_class.or(spec.storage_class_name)).interned(),
             provisioner: annotations
@@ -158,7 +163,7 @@ impl Record for Claim {
                 .map(|name| Owner::of(&name, settings)),
             selected_node: non_empty(annotations.selected_node.or(annotations.alpha_selected_node))
                 .interned(),
-            volume: non_empty(spec.volume_name),
+            volume,
             request: requested_bytes(&spec.resources.requests.storage.unwrap_or_default()),
             capacity: status.capacity.bytes(),
             access_modes: spec.access_modes.interned(),
@@ -187,7 +192,9 @@ impl Record for Claim {
                 (Some(node), _) => *node == local.name,
                 (None, Some(owner)) => owner == Owner::Us,
                 // Only the resizer has a use for a claim of a static PV.
-                (None, None) => self.volume.is_some() && settings.runs(Part::Resizer),
+                (None, None) if self.volume.is_some() => settings.runs(Part::Resizer),
+                // The scheduler may be about to select this node for it, with its pod's others.
+                (None, None) => settings.admits_pods(),
             }
     }
 }

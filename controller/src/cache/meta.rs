@@ -100,6 +100,8 @@ pub struct Annotations {
     pub template_capacity: Option<SmolStr>,
     #[serde(rename = "chandler.dev/usual-maximum")]
     pub usual_maximum: Option<SmolStr>,
+    #[serde(rename = "chandler.dev/refusal")]
+    pub refusal: Option<String>,
     #[serde(rename = "chandler.dev/cluster")]
     pub cluster: Option<Uid>,
     #[serde(rename = "chandler.dev/abandon")]

@@ -17,6 +17,8 @@ mod metadata_only;
 mod node;
 mod parameters;
 mod pod;
+mod refusal;
+mod scheduling;
 mod secrets;
 pub mod settings;
 mod snapshot;
@@ -39,7 +41,9 @@ pub use meta::{Annotations, Finalizer, Meta, MetadataOnly, Owner, Wire, WireMeta
 pub use metadata_only::{AttributesClass, Grant, JournalObject};
 pub use node::{CsiNode, Node, Registration};
 pub use parameters::{Parameters, RESERVED_PREFIX, name_parameters, names_claim};
-pub use pod::Pod;
+pub use pod::{Pod, WirePodClaims};
+pub use refusal::{Avoid, Refusal};
+pub use scheduling::NodeRules;
 pub use secrets::{SecretKind, Secrets, Tokens};
 use smol_str::SmolStr;
 pub use snapshot::{Snapshot, SnapshotContent};
@@ -180,6 +184,10 @@ pub struct Indexes {
     pub claims_by_source: Index<Source, ObjectKey>,
     /// Pending pods, by the claims that they use.
     pub pods_by_claim: Index<ObjectKey, SmolStr>,
+    /// The names of Available PVs of any driver, by their class.
+    pub offers_by_class: Index<SmolStr, SmolStr>,
+    /// The same by that and a label that their nodes have, or by the empty label if none tells.
+    pub offers_by_label: Index<(SmolStr, scheduling::Label), SmolStr>,
     /// This driver's PVs, by their handle.
     pub volumes_by_handle: RecordIndex<Volume>,
     /// How many PVs belong to this driver's in-tree plugin.
@@ -211,6 +219,8 @@ impl Cache {
             Change::Pod(delta) => indexes.pods_by_claim.update(delta, Pod::index_pairs),
             Change::Volume(delta) => {
                 indexes.volumes_by_handle.update(delta);
+                indexes.offers_by_class.update(delta, Volume::offer_by_class);
+                indexes.offers_by_label.update(delta, Volume::offers_by_label);
                 let count = |side: &Option<Arc<Volume>>| {
                     usize::from(side.as_ref().is_some_and(|v| v.owner == Owner::InTree))
                 };

@@ -8,6 +8,7 @@ use smol_str::SmolStr;
 
 use super::intern::Intern;
 use super::meta::{WireMeta, wire};
+use super::scheduling::Taint;
 use super::settings::Settings;
 use super::topology::{Keys, Labels, NodeTopology};
 use super::{Meta, Record};
@@ -18,6 +19,8 @@ use crate::clients::cluster::Resource;
 pub struct Node {
     pub meta: Meta,
     pub labels: Labels,
+    /// Those that keep pods off, a cordon included. Empty if only metadata is watched.
+    pub taints: Box<[Taint]>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -49,11 +52,13 @@ impl Record for Node {
     const RESOURCE: Resource = Resource::NODES;
     type Wire = WireNode;
 
-    fn fold(WireNode { metadata }: WireNode, settings: &Settings) -> Self {
+    fn fold(WireNode { metadata, spec }: WireNode, settings: &Settings) -> Self {
         let meta = metadata.fold(settings);
         let labels =
             metadata.labels.into_iter().map(|(key, value)| (key.interned(), value.interned()));
-        Self { meta, labels: labels.collect() }
+        let taints = spec.taints.into_iter().filter(Taint::keeps_pods_off);
+        let taints = taints.chain(spec.unschedulable.then(Taint::cordon)).collect();
+        Self { meta, labels: labels.collect(), taints }
     }
 
     fn meta(&self) -> &Meta {
@@ -84,8 +89,16 @@ impl Record for CsiNode {
 #[serde(default)]
 pub struct WireNode {
     metadata: WireMeta<BTreeMap<SmolStr, SmolStr>>,
+    spec: WireNodeSpec,
 }
 wire!(WireNode);
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct WireNodeSpec {
+    unschedulable: bool,
+    taints: Vec<Taint>,
+}
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

@@ -1,6 +1,6 @@
-//! Pods, of which only the claims and the node matter.
+//! Pods, of which only the claims and the nodes matter.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -8,6 +8,7 @@ use smol_str::{SmolStr, format_smolstr};
 
 use super::intern::Intern;
 use super::meta::{WireMeta, non_empty, wire};
+use super::scheduling::{NodeRules, NodeSelector, Toleration};
 use super::settings::Settings;
 use super::{Meta, Record};
 use crate::clients::cluster::{ObjectKey, Resource};
@@ -18,6 +19,8 @@ pub struct Pod {
     pub meta: Meta,
     /// `spec.nodeName`.
     pub node: Option<SmolStr>,
+    /// Empty once it has a node.
+    pub rules: NodeRules,
     /// Each claim once, generic ephemeral volumes included.
     claim_names: Box<[SmolStr]>,
 }
@@ -44,9 +47,16 @@ impl Record for Pod {
     type Wire = WirePod;
 
     fn fold(mut wire: WirePod, settings: &Settings) -> Self {
+        let node = non_empty(wire.spec.node_name.take()).interned();
+        let rules = NodeRules {
+            labels: wire.spec.node_selector.take().unwrap_or_default(),
+            affinity: wire.spec.affinity.take().and_then(|all| all.node_affinity?.required),
+            tolerations: wire.spec.tolerations.take().unwrap_or_default(),
+        };
         Self {
             meta: wire.metadata.fold(settings),
-            node: non_empty(wire.spec.node_name.take()).interned(),
+            rules: if node.is_none() { rules } else { NodeRules::default() },
+            node,
             claim_names: wire.claim_names().collect(),
         }
     }
@@ -62,13 +72,21 @@ impl Record for Pod {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct WirePod {
+pub struct WirePod<L = BTreeMap<SmolStr, SmolStr>, A = WireAffinity, T = Vec<Toleration>>
+where
+    L: Default,
+    A: Default,
+    T: Default,
+{
     metadata: WireMeta,
-    spec: WireSpec,
+    spec: WireSpec<L, A, T>,
 }
 wire!(WirePod);
 
-impl WirePod {
+/// A pod without its rules on nodes, whose lists nothing bounds in a request to the extender.
+pub type WirePodClaims = WirePod<IgnoredAny, IgnoredAny, IgnoredAny>;
+
+impl<L: Default, A: Default, T: Default> WirePod<L, A, T> {
     pub fn into_claims(self) -> Vec<ObjectKey> {
         let namespace = self.metadata.namespace.clone();
         self.claim_names().map(|name| ObjectKey::new(namespace.clone(), name)).collect()
@@ -87,9 +105,24 @@ impl WirePod {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct WireSpec {
+struct WireSpec<L: Default, A: Default, T: Default> {
     node_name: Option<SmolStr>,
     volumes: Vec<WireVolume>,
+    node_selector: Option<L>,
+    affinity: Option<A>,
+    tolerations: Option<T>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WireAffinity {
+    node_affinity: Option<WireNodeAffinity>,
+}
+
+#[derive(Deserialize)]
+struct WireNodeAffinity {
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+    required: Option<NodeSelector>,
 }
 
 #[derive(Default, Deserialize)]

@@ -124,4 +124,9 @@ impl Settings {
             }
         }
     }
+
+    /// Whether the flags and the driver allow admission. The CSIDriver has the last word.
+    pub fn admits_pods(&self) -> bool {
+        self.runs(Part::Provisioner) && self.config.capacity.admission && self.capabilities.capacity
+    }
 }

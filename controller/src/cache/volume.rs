@@ -10,9 +10,10 @@ use smol_str::SmolStr;
 use super::index::Indexed;
 use super::intern::Intern;
 use super::meta::{Storage, WireMeta, non_empty, wire};
+use super::scheduling::{Label, NodeSelector};
 use super::settings::Settings;
-use super::topology::{Segment, cross_product};
-use super::{Annotations, Meta, Owner, Record};
+use super::topology::{Labels, Segment};
+use super::{Annotations, Claim, Meta, Owner, Record};
 use crate::base::in_tree::InTreePlugin;
 use crate::base::names::IDENTITY_ATTRIBUTE;
 use crate::clients::cluster::{ObjectId, ObjectKey, Resource};
@@ -39,6 +40,17 @@ pub struct Volume {
     pub recovered: bool,
     /// In per-node mode, whether its affinity admits this node.
     is_local: bool,
+    /// Set while it is Available.
+    offer: Option<Box<Offer>>,
+}
+
+/// What decides, beside its class and size, whether the scheduler gives a claim an Available PV.
+#[derive(Debug, PartialEq)]
+struct Offer {
+    access_modes: Arc<[AccessMode]>,
+    mode: VolumeMode,
+    attributes_class: Option<SmolStr>,
+    nodes: Option<NodeSelector>,
 }
 
 /// What a driver call needs to know of a volume.
@@ -113,6 +125,41 @@ impl Volume {
         self.claim.as_ref() == Some(claim)
     }
 
+    /// Whether it is Available, and the scheduler would give it to the claim on a node in reach.
+    pub fn is_on_offer_to(&self, claim: &Claim) -> bool {
+        let Some(offer) = &self.offer else { return false };
+        let is_for_claim = |reserved: &ObjectId| {
+            reserved.key == *claim.meta.key()
+                && (reserved.uid == claim.meta.id.uid || !self.claim_is_recorded())
+        };
+        self.class == claim.class
+            && self.claim.as_ref().is_none_or(is_for_claim)
+            && claim.request.is_ok_and(|bytes| bytes <= self.capacity)
+            && offer.mode == claim.volume_mode
+            && offer.attributes_class == claim.changes().wanted_attributes
+            && claim.access_modes.iter().all(|mode| offer.access_modes.contains(mode))
+    }
+
+    pub fn is_on_offer_at(&self, node: &SmolStr, labels: &Labels) -> bool {
+        let nodes = self.offer.as_ref().map(|offer| offer.nodes.as_ref());
+        nodes.is_some_and(|nodes| nodes.is_none_or(|nodes| nodes.admits(node, labels)))
+    }
+
+    /// Its entry in an index of the names of Available PVs by class.
+    pub fn offer_by_class(&self) -> Option<(SmolStr, SmolStr)> {
+        self.offer.as_ref().and(self.class.clone()).map(|class| (class, self.meta.name().clone()))
+    }
+
+    /// Its entries in an index of them by class and a label of their nodes, or the empty label.
+    pub fn offers_by_label(&self) -> Vec<((SmolStr, Label), SmolStr)> {
+        let Some((offer, class)) = self.offer.as_ref().zip(self.class.as_ref()) else {
+            return Vec::new();
+        };
+        let labels = offer.nodes.as_ref().and_then(NodeSelector::telling_labels);
+        let labels = labels.unwrap_or_else(|| vec![Label::default()]);
+        labels.into_iter().map(|label| ((class.clone(), label), self.meta.name().clone())).collect()
+    }
+
     /// Whether its claim is gone and its policy says to delete it.
     pub fn is_due_for_deletion(&self) -> bool {
         self.phase == VolumePhase::Released
@@ -147,10 +194,17 @@ impl Record for Volume {
             }
             None => true,
         };
-        let affinity = if owner == Owner::Us { spec.node_affinity.take() } else { None };
-        let terms = affinity.map(|affinity| affinity.required.node_selector_terms);
-        let local =
-            settings.node.as_ref().map(|node| &node.segment).filter(|segment| !segment.is_empty());
+        let nodes = spec.node_affinity.take().map(|affinity| affinity.required);
+        let is_on_offer =
+            status.phase == VolumePhase::Available && metadata.deletion_timestamp.is_none();
+        let offer = is_on_offer.then(|| Offer {
+            access_modes: spec.access_modes.clone().interned(),
+            mode: spec.volume_mode,
+            attributes_class: non_empty(spec.volume_attributes_class_name.take()),
+            nodes: nodes.clone(),
+        });
+        let nodes = nodes.filter(|_| owner == Owner::Us);
+        let local = settings.node.as_ref().filter(|node| !node.segment.is_empty());
         Self {
             meta: metadata.fold(settings),
             owner,
@@ -161,14 +215,10 @@ impl Record for Volume {
             class: non_empty(spec.storage_class_name.take()).interned(),
             capacity: spec.capacity.bytes().unwrap_or(0),
             is_local: local
-                .zip(terms.as_ref())
-                .is_none_or(|(node, terms)| terms.iter().any(|term| term.admits(node))),
-            affinity: terms
-                .iter()
-                .flatten()
-                .flat_map(WireTerm::segments)
-                .collect::<Arc<_>>()
-                .interned(),
+                .zip(nodes.as_ref())
+                .is_none_or(|(node, nodes)| nodes.admits(&node.name, &node.segment)),
+            affinity: nodes.iter().flat_map(NodeSelector::segments).collect::<Arc<_>>().interned(),
+            offer: offer.map(Box::new),
             deletion_secret: deletion_secret(annotations),
             modify_secret: secret(
                 &annotations.modify_secret_namespace,
@@ -234,6 +284,7 @@ pub(super) struct WireVolumeSpec {
     storage_class_name: Option<SmolStr>,
     mount_options: Box<[SmolStr]>,
     volume_mode: VolumeMode,
+    volume_attributes_class_name: Option<SmolStr>,
     node_affinity: Option<WireAffinity>,
     csi: Option<WireCsi>,
     aws_elastic_block_store: Option<IgnoredAny>,
@@ -294,61 +345,5 @@ struct WireCsi {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct WireAffinity {
-    required: WireSelector,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct WireSelector {
-    node_selector_terms: Vec<WireTerm>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct WireTerm {
-    match_expressions: Vec<WireExpression>,
-}
-
-#[derive(Deserialize)]
-struct WireExpression {
-    key: SmolStr,
-    operator: Operator,
-    #[serde(default)]
-    values: Vec<SmolStr>,
-}
-
-#[derive(PartialEq, Deserialize)]
-enum Operator {
-    In,
-    NotIn,
-    Exists,
-    DoesNotExist,
-    #[serde(other)]
-    Comparison,
-}
-
-impl WireTerm {
-    fn segments(&self) -> Vec<Segment> {
-        let listed =
-            self.match_expressions.iter().filter(|expression| expression.operator == Operator::In);
-        let mut segments =
-            cross_product(listed.map(|e| (&e.key, e.values.as_slice()))).unwrap_or_default();
-        segments.retain(|segment| !segment.is_empty());
-        segments
-    }
-
-    fn admits(&self, node: &Segment) -> bool {
-        let holds = |expression: &WireExpression| {
-            let value = node.get(&expression.key);
-            let is_listed = value.is_some_and(|value| expression.values.contains(value));
-            match expression.operator {
-                Operator::In => is_listed,
-                Operator::NotIn => !is_listed,
-                Operator::Exists => value.is_some(),
-                Operator::DoesNotExist => value.is_none(),
-                Operator::Comparison => false,
-            }
-        };
-        !self.match_expressions.is_empty() && self.match_expressions.iter().all(holds)
-    }
+    required: NodeSelector,
 }

@@ -19,6 +19,7 @@ use crate::clients::cluster::{ObjectKey, Uid};
 use crate::model::attacher::Call;
 use crate::model::capacity::Tracker;
 use crate::model::capacity::placement::demand::Demand;
+use crate::model::capacity::placement::trials::Trial;
 use crate::model::journal::{Book, EntryId, TrackedEntry};
 use crate::model::queue::{Key, Topic};
 use crate::model::resizer::{LastCalls, LivePods};
@@ -192,10 +193,21 @@ impl<'a> View<'a> {
         self.state.provisioner.capacity.as_ref()
     }
 
-    /// The room that these distinct claims still need.
+    /// The room that these distinct claims still need, if Available PVs serve all that they can.
     pub fn demand(&self, claims: Vec<ObjectKey>) -> Demand {
         claims.iter().for_each(|claim| self.depend_on(Topic::Claim(claim.clone())));
-        self.state.demand(claims.into_iter())
+        let demand = self.state.demand(claims.into_iter());
+        demand.shape.0.iter().for_each(|own| self.depend_on(Topic::Capacity(own.class.clone())));
+        match &self.state.provisioner.capacity {
+            Some(tracker) => demand.at_best(&self.state.cache, &tracker.ledger),
+            None => demand,
+        }
+    }
+
+    /// The trial that a claim or a stand-in takes part in.
+    pub fn trial(&self, claim: &Uid) -> Option<&'a Trial> {
+        self.depend_on(Topic::Trial(claim.clone()));
+        self.state.provisioner.trial(claim)
     }
 
     /// Whether the backend disagrees with an attachment.

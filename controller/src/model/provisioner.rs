@@ -7,9 +7,10 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use tokio::sync::Notify;
 
 use super::capacity::Tracker;
+use super::capacity::placement::trials::Trial;
 use super::journal::Book;
 use crate::cache::Claim;
-use crate::clients::cluster::{ObjectKey, Version};
+use crate::clients::cluster::{ObjectKey, Uid, Version};
 
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(1);
 
@@ -46,6 +47,17 @@ impl ProvisionerMemory {
             term_start: None,
             claims_watched_since: started,
         }
+    }
+
+    /// The trial that a claim or a stand-in takes part in.
+    pub fn trial(&self, claim: &Uid) -> Option<&Trial> {
+        self.capacity.as_ref()?.trials.of(claim)
+    }
+
+    /// Whether a claim that was created at this time has been watched all its life.
+    pub fn has_watched_since(&self, created: Timestamp) -> bool {
+        // A claim's creation time has whole seconds.
+        created.as_second() >= self.claims_watched_since.as_second()
     }
 
     /// Whether this record of a claim is from before the term.

@@ -54,6 +54,10 @@ fn start_one(context: &Context, kind: Kind, need: Need) -> BoxFuture<'_, Infalli
         Kind::CsiNode => follow::<CsiNode>(context, watch(all)),
         Kind::Grant => follow::<Grant>(context, metadata(all)),
         Kind::JournalObject => follow::<JournalObject>(context, metadata(journal::query(settings))),
+        // Steering must know of cordons and taints.
+        Kind::Node if settings.admits_pods() && settings.config.capacity.publish.is_some() => {
+            follow::<Node>(context, watch(all))
+        }
         Kind::Node => follow::<Node>(context, metadata(all)),
         Kind::Pod => follow::<Pod>(context, selecting("status.phase=Pending".to_owned())),
         Kind::Snapshot => {

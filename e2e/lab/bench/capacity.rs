@@ -71,13 +71,18 @@ pub async fn placement(bench: &mut Bench) -> Result<()> {
         (Burst::PAIRS, Figure::PlacePairs, Figure::StuckPairs, Figure::RefusedPairs),
     ];
     let cluster = load::cluster(false).await?;
-    for contender in bench.turns(&[Chandler, WithExtender, GoUnthrottled]) {
+    for contender in bench.turns(&[Chandler, WithExtender, PerNode, GoUnthrottled]) {
         for (burst, time, stuck, refused) in bursts {
             let outcome = Bed::run(cluster.clone(), async |bed| {
                 let driver = burst.prepare(bed).await?;
-                let running = bench.start(bed, contender, &PUBLISH).await?;
+                let replicas = if contender == PerNode {
+                    let launch = bed.chandler().binary(&bench.chandler).args(PUBLISH);
+                    bed.start_on_each_node(&driver, launch).await?
+                } else {
+                    bench.start(bed, contender, &PUBLISH).await?.replicas
+                };
                 let own = match contender {
-                    WithExtender => Some(bed.scheduler_calling(&running.replicas[0]).await?),
+                    WithExtender => Some(bed.scheduler_calling(&replicas[0]).await?),
                     _ => None,
                 };
                 let scheduler = own.as_ref().map_or(STOCK_SCHEDULER, |own| &own.name);

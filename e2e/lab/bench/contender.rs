@@ -19,6 +19,8 @@ pub enum Contender {
     GoUnthrottled,
     /// The peer of Chandler's own API.
     KubeApiserver,
+    /// Chandler, with one instance on each node.
+    PerNode,
 }
 
 impl Contender {
@@ -32,6 +34,7 @@ impl fmt::Display for Contender {
         f.write_str(match self {
             Self::Chandler => "Chandler",
             Self::WithExtender => "Chandler, extender",
+            Self::PerNode => "Chandler, per node",
             Self::Floor => "floor",
             Self::GoDefaults => "Go sidecars, defaults",
             Self::GoUnthrottled => "Go sidecars, unthrottled",

@@ -130,7 +130,7 @@ impl Components {
         self.spawn("kube-controller-manager", command)
     }
 
-    pub fn scheduler(&self, name: &str, overrides: Value) -> Result<Process> {
+    pub fn scheduler(&self, name: &str, overrides: Value, args: &[&str]) -> Result<Process> {
         let config = json!({
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",
@@ -141,7 +141,7 @@ impl Components {
         let file = format!("{name}.json");
         fs::write(self.dir.join(&file), config.with(overrides).to_string())?;
         let mut command = self.command("kube-scheduler");
-        command.args(["--secure-port=0", "--config", &file]);
+        command.args(["--secure-port=0", "--config", &file]).args(args);
         self.spawn(name, command)
     }
 

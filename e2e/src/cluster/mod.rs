@@ -109,7 +109,8 @@ impl Cluster {
         let started = ready(&api_server, &rest).await;
         etcd.ensure_running().and(started)?;
         let controller_manager = components.controller_manager(&options)?;
-        let scheduler = components.scheduler("default-scheduler", options.scheduler.clone())?;
+        let scheduler =
+            components.scheduler("default-scheduler", options.scheduler.clone(), &[])?;
         install_definitions(&rest, &options).await?;
         Ok(Arc::new(Self {
             port,
@@ -165,8 +166,8 @@ impl Cluster {
     }
 
     /// Starts another scheduler, for pods with this `schedulerName`. `config` is a merge patch.
-    pub fn start_scheduler(&self, name: &str, config: Value) -> Result<Process> {
-        self.components.scheduler(name, config)
+    pub fn start_scheduler(&self, name: &str, config: Value, args: &[&str]) -> Result<Process> {
+        self.components.scheduler(name, config, args)
     }
 
     /// Every request that the service account `user` has made, in order.

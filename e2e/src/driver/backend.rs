@@ -28,6 +28,9 @@ pub struct Volume {
     pub pool: String,
     /// Its pool's segment.
     pub segment: Segment,
+    /// Which of its pool's disks it is on.
+    #[serde(default)]
+    pub disk: usize,
     /// The parameters that it was created with.
     pub parameters: BTreeMap<String, String>,
     /// The mutable parameters now in force.
@@ -63,6 +66,7 @@ pub(super) struct Usage {
     pub pool: Pool,
     /// The bytes in use after each change, oldest first.
     history: Vec<(SystemTime, i64)>,
+    used_by_disk: BTreeMap<usize, i64>,
 }
 
 impl Usage {
@@ -74,8 +78,14 @@ impl Usage {
         self.free_after(&self.history[..self.history.partition_point(|&(at, _)| at <= time)])
     }
 
+    /// The bytes that are free on the roomiest disk, and its number, if the pool has disks.
+    pub fn roomiest_disk(&self) -> Option<(i64, usize)> {
+        let used = |disk| self.used_by_disk.get(&disk).copied().unwrap_or(0);
+        self.pool.disks.iter().enumerate().map(|(disk, size)| (size - used(disk), disk)).max()
+    }
+
     fn free_after(&self, history: &[(SystemTime, i64)]) -> i64 {
-        (self.pool.bytes - used(history)).max(0)
+        self.roomiest_disk().map_or(self.pool.bytes - used(history), |(free, _)| free).max(0)
     }
 }
 
@@ -170,8 +180,9 @@ impl Backend {
         match change {
             Change::PutPool(pool) => {
                 let pools = self.pools.entry(pool.name.clone()).or_default();
-                let history = pools.remove(&pool.segment).map(|old| old.history);
-                let usage = Usage { history: history.unwrap_or_default(), pool };
+                let old = pools.remove(&pool.segment).map(|old| (old.history, old.used_by_disk));
+                let (history, used_by_disk) = old.unwrap_or_default();
+                let usage = Usage { pool, history, used_by_disk };
                 pools.insert(usage.pool.segment.clone(), usage);
             }
             Change::PutVolume(volume) => {
@@ -198,6 +209,7 @@ impl Backend {
         let pools = self.pools.get_mut(&volume.pool);
         if let Some(usage) = pools.and_then(|pools| pools.get_mut(&volume.segment)) {
             usage.history.push((time, used(&usage.history) + bytes));
+            *usage.used_by_disk.entry(volume.disk).or_default() += bytes;
         }
     }
 }

@@ -67,12 +67,20 @@ pub struct Pool {
     pub segment: Segment,
     /// Its size.
     pub bytes: i64,
+    /// The sizes of its disks, if a volume must fit on one. The roomiest is reported and used.
+    #[serde(default)]
+    pub disks: Vec<i64>,
 }
 
 impl Pool {
     /// The default pool of a segment.
     pub fn new(segment: Segment, bytes: i64) -> Self {
-        Self { name: String::new(), segment, bytes }
+        Self { name: String::new(), segment, bytes, disks: Vec::new() }
+    }
+
+    /// The same, made of separate disks, as with several LVM drivers. It is reported with no lag.
+    pub fn of_disks(segment: Segment, disks: &[i64]) -> Self {
+        Self { disks: disks.to_vec(), ..Self::new(segment, disks.iter().sum()) }
     }
 
     /// Reserves the pool for classes that name it.

@@ -30,6 +30,8 @@ impl Tracker {
             classes: BTreeMap::new(),
             ledger: Default::default(),
             holds: Default::default(),
+            trials: Default::default(),
+            refusals: Default::default(),
             objects: Default::default(),
             pools: Default::default(),
             moved: Default::default(),

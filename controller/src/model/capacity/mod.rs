@@ -26,7 +26,9 @@ use tokio::sync::Notify;
 
 use self::accounting::ledger::Ledger;
 use self::placement::holds::Holds;
+use self::placement::refusals::Refusals;
 use self::placement::steering::Steering;
+use self::placement::trials::Trials;
 use self::polling::schedule::Schedule;
 use self::pools::Pools;
 use self::publishing::objects::Objects;
@@ -46,6 +48,8 @@ pub struct Tracker {
     pub schedule: Schedule,
     pub holds: Holds,
     pub steering: Steering,
+    pub trials: Trials,
+    pub refusals: Refusals,
     pub objects: Objects,
     pub pools: Pools,
     /// The classes whose waiting claims may have another reason by now.

@@ -6,7 +6,7 @@ use smol_str::SmolStr;
 
 use crate::base::config::Part;
 use crate::cache::{Kind, Source};
-use crate::clients::cluster::{ObjectId, ObjectKey};
+use crate::clients::cluster::{ObjectId, ObjectKey, Uid};
 use crate::model::journal::EntryId;
 
 /// One operation on one object. No key runs twice at once.
@@ -70,6 +70,8 @@ pub enum Topic {
     /// The journal's entries for a volume name.
     Journal(SmolStr),
     JournalObject(SmolStr),
+    /// The trial that a claim takes part in.
+    Trial(Uid),
     /// Whether the watch of a kind works.
     Coverage(Kind),
     /// Whether the driver is connected.

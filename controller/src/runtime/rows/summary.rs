@@ -28,10 +28,11 @@ const PHASES: [Phase; 6] = [
 ];
 
 /// The reasons for which Chandler waits and the Go sidecars would not.
-const OWN_GUARDS: [Reason; 6] = [
+const OWN_GUARDS: [Reason; 7] = [
     Reason::AwaitingTakeover,
     Reason::AwaitingJournal,
     Reason::AwaitingDetach,
+    Reason::AwaitingTrial,
     Reason::SourceInUse,
     Reason::InTreeVolume,
     Reason::UnreadableJournal,

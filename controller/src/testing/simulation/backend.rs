@@ -18,12 +18,17 @@ pub const WRONG_SERVER: &str = "wrong-server";
 /// Anything larger is refused for good. GetCapacity does not tell.
 pub const LARGEST_VOLUME: i64 = 4 * GIB;
 
+/// The two kinds of pool.
+pub const ONE_DISK: &[i64] = &[6 * GIB];
+pub const TWO_DISKS: &[i64] = &[4 * GIB, 3 * GIB];
+
 #[derive(Default)]
 pub struct Volume {
     pub id: String,
     pub name: String,
     pub bytes: i64,
     pub zone: String,
+    disk: usize,
     pub is_local: bool,
     source: Option<csi::VolumeContentSource>,
     /// The node IDs that it is published to.
@@ -57,8 +62,9 @@ pub struct Backend {
     /// The IDs of replaced machines, which another node may get.
     pub free_ids: Vec<String>,
     pub full_zone: Option<&'static str>,
-    /// Set if zones are finite, and the driver reports their capacity.
-    pub zone_size: Option<i64>,
+    /// The sizes of each zone's disks, if zones are finite. The driver reports and uses the
+    /// roomiest, so with one disk it reports the total.
+    pub disks: Option<&'static [i64]>,
     pub dead_node: Option<DeadNode>,
     /// Whether a volume's ID is its name, so that one ID can name one volume after another.
     pub ids_are_names: bool,
@@ -113,14 +119,35 @@ impl Backend {
         self.dead_node.is_some_and(|dead| dead.name == node)
     }
 
-    /// The bytes that are free in a zone.
-    pub fn room(&self, zone: &str) -> i64 {
+    /// The bytes that are free on each disk of a zone.
+    fn free_by_disk(&self, zone: &str) -> Vec<i64> {
         if self.full_zone == Some(zone) || self.is_dead(zone) {
-            return 0;
+            return vec![0];
         }
-        let here = self.volumes.iter().filter(|v| v.zone == zone && !v.is_unreachable);
-        let used: i64 = here.map(|volume| volume.bytes).sum();
-        (self.zone_size.unwrap_or(i64::MAX) - used).max(0)
+        let mut free = self.disks.unwrap_or(&[i64::MAX]).to_vec();
+        for volume in self.volumes.iter().filter(|v| v.zone == zone && !v.is_unreachable) {
+            free[volume.disk] -= volume.bytes;
+        }
+        free
+    }
+
+    /// What GetCapacity answers.
+    pub fn room(&self, zone: &str) -> i64 {
+        roomiest(&self.free_by_disk(zone)).0.max(0)
+    }
+
+    /// Whether volumes of these sizes can all be made in a zone, the largest first.
+    pub fn can_hold(&self, zone: &str, mut sizes: Vec<i64>) -> bool {
+        let mut free = self.free_by_disk(zone);
+        sizes.sort_unstable();
+        for bytes in sizes.into_iter().rev() {
+            let (most, disk) = roomiest(&free);
+            if most < bytes {
+                return false;
+            }
+            free[disk] -= bytes;
+        }
+        true
     }
 
     /// Checks the request and its source before it looks for the volume, as Ceph and TopoLVM do.
@@ -171,7 +198,8 @@ impl Backend {
         }
         let zone = zones.into_iter().find(|zone| self.room(zone) >= bytes);
         let zone = zone.ok_or_else(|| Status::resource_exhausted("no room"))?.clone();
-        Ok(self.add(Volume { zone, ..wanted }).describe())
+        let (_, disk) = roomiest(&self.free_by_disk(&zone));
+        Ok(self.add(Volume { zone, disk, ..wanted }).describe())
     }
 
     /// Gives a volume its ID.
@@ -207,6 +235,11 @@ impl Backend {
         });
         csi::ListVolumesResponse { entries: entries.collect(), next_token: String::new() }
     }
+}
+
+/// The most that is free on one disk, and that disk.
+fn roomiest(free: &[i64]) -> (i64, usize) {
+    free.iter().copied().zip(0..).max().unwrap()
 }
 
 impl Volume {

@@ -188,7 +188,7 @@ fn describe(world: &World, method: &str, request: Bytes) -> Vec<u8> {
                 ControllerRpc::CreateDeleteSnapshot,
                 ControllerRpc::ExpandVolume,
             ];
-            let capacity = world.backend.zone_size.map(|_| ControllerRpc::GetCapacity);
+            let capacity = world.backend.disks.map(|_| ControllerRpc::GetCapacity);
             let calls = calls.into_iter().chain(capacity);
             let capabilities = calls.map(|call| csi::ControllerServiceCapability {
                 r#type: Some(Type::Rpc(Rpc { r#type: call.into() })),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::backend::{DeadNode, WRONG_SERVER};
+use super::backend::{DeadNode, ONE_DISK, TWO_DISKS, WRONG_SERVER};
 use super::backup::{Backup, Origin, Replicas, copy_journal};
 use super::kubernetes::{
     IMMEDIATE, LATE, add_class, delete_node, limit_capacity, register, replace_machine,
@@ -66,7 +66,7 @@ impl Hardship {
             Self::Restore => restore(world).await,
             Self::CopiedJournal => copied_journal(world).await,
             Self::Capacity => {
-                limit_capacity(&mut world.lock());
+                limit_capacity(&mut world.lock(), pick(&[ONE_DISK, TWO_DISKS]));
                 futures::future::join_all((0..4).map(|n| pod(world, format!("pod-{n}")))).await;
             }
         }
@@ -194,8 +194,8 @@ async fn pod(world: &Shared, name: String) {
     if happens(50) {
         a_while(world).await;
     }
-    let sizes = [fastrand::u8(1..=3), fastrand::u8(1..=3)];
-    let claims = create_pod(world, &name, &sizes[..fastrand::usize(1..=2)]);
+    let sizes = [fastrand::u8(1..=4), fastrand::u8(1..=4)];
+    let claims = create_pod(world, &name, &sizes[..pick(&[1, 2, 2])]);
     if happens(40) {
         a_while(world).await;
         world.lock().remove("user", PODS, &name);

@@ -12,6 +12,10 @@ use super::world::{DRIVER, Holder, World, entries, entry_name, handle, is_retain
 use crate::base::config::{ElectionConfig, Part};
 use crate::clients::election::lease_name;
 
+/// How many volumes one leader may discard in a zone while no PV goes: each of a run's pods may
+/// have a trial, and another once a promise has ended.
+const MAX_DISCARDS: u32 = 10;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Invariant {
     /// No backend volume without a PV, a journal entry or a report, unless a restore orphaned it.
@@ -22,6 +26,8 @@ pub enum Invariant {
     NoLostData,
     /// A volume that was ever bound is deleted only through its own PV's reclaim policy.
     OnlyReclaimDeletes,
+    /// A pod that does not fit causes no endless round of creates and deletes.
+    FewTrials,
     /// No attachment without its VolumeAttachment.
     NoStrayAttachment,
     /// A volume is not unpublished from a node whose VolumeAttachment says that it is attached.
@@ -121,6 +127,15 @@ impl World {
         } else if volume.is_in_use_elsewhere {
             let detail = format!("{id} is deleted, though its own PV is in another cluster");
             self.violate(Invariant::OnlyReclaimDeletes, detail);
+        } else if pv.is_some() {
+            self.discards.clear();
+        } else {
+            let zone = volume.zone.clone();
+            let count = self.discards.entry(zone.clone()).or_default();
+            *count += 1;
+            if *count > MAX_DISCARDS {
+                self.violate(Invariant::FewTrials, format!("{zone} has one discard after another"));
+            }
         }
     }
 
@@ -165,6 +180,7 @@ impl World {
         }
         let holder = Holder { process: process.id, renewed: Instant::now() };
         if self.holders.insert(name.clone(), holder).is_none_or(|old| old.process != process.id) {
+            self.discards.clear();
             self.log(format_args!("{process}: took {name}"));
         }
     }

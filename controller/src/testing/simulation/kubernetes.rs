@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::backend::{GIB, LOCAL};
+use super::backend::LOCAL;
 use super::store::{CLAIMS, CLASSES, CSI_NODES, Object, VOLUME_PROTECTION, VOLUMES};
 use super::weather::{pick, up_to};
 use super::world::{DRIVER, NAMESPACE, NODES, Shared, World, ZONE_KEY, volume_name};
@@ -51,8 +51,8 @@ pub fn add_class(world: &mut World, name: &str, binding: &str, policy: &str, par
 }
 
 /// Makes the zones finite, and turns admission on. It must come before the replicas start.
-pub fn limit_capacity(world: &mut World) {
-    world.backend.zone_size = Some(6 * GIB);
+pub fn limit_capacity(world: &mut World, disks: &'static [i64]) {
+    world.backend.disks = Some(disks);
     let driver = json!({ "metadata": { "name": DRIVER }, "spec": { "storageCapacity": true } });
     world.add("admin", "csidrivers", driver);
 }

@@ -3,7 +3,7 @@
 //!
 //! A seed fixes the users' acts, the faults and every delay. `CHANDLER_SEEDS=17` or
 //! `CHANDLER_SEEDS=1000..5000` picks the seeds; a failure prints the trace of its run, and so does
-//! a single seed with `--nocapture`.
+//! a single seed with `--nocapture`. `CHANDLER_HARDSHIP=Capacity` keeps only the seeds that have it.
 
 mod backend;
 mod backup;
@@ -93,15 +93,21 @@ fn chosen_seeds() -> Range<u64> {
     }
 }
 
+fn has_chosen_hardship(seed: &u64) -> bool {
+    let Ok(name) = std::env::var("CHANDLER_HARDSHIP") else { return true };
+    Hardship::of_seed(*seed).iter().any(|hardship| format!("{hardship:?}") == name)
+}
+
 #[test]
 fn the_invariants_hold_under_every_fault() {
     let threads = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
     let outcomes = std::thread::scope(|scope| {
-        let share = |first| chosen_seeds().skip(first).step_by(threads);
+        let share = |first| chosen_seeds().filter(has_chosen_hardship).skip(first).step_by(threads);
         let run = |first| scope.spawn(move || Vec::from_iter(share(first).map(|s| storm(s, true))));
         let workers = Vec::from_iter((0..threads).map(run));
         Vec::from_iter(workers.into_iter().flat_map(|worker| worker.join().unwrap()))
     });
+    assert!(!outcomes.is_empty(), "no seed was chosen");
     summarize(&outcomes);
 
     let failures = Vec::from_iter(outcomes.iter().filter(|outcome| outcome.violation.is_some()));

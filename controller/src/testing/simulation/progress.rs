@@ -104,7 +104,7 @@ impl World {
         let claims = self.claims_placed_with(claim);
         let unbound = claims.iter().filter(|claim| is_unbound(claim));
         claims.iter().all(|claim| self.reaches(claim, node) && !self.is_blocked_by_orphan(claim))
-            && self.backend.room(node) >= unbound.map(|claim| request(claim)).sum::<i64>()
+            && self.backend.can_hold(node, unbound.map(|claim| request(claim)).collect())
     }
 
     fn attachment_fault(&self, attachment: &Object) -> Option<&'static str> {

@@ -240,7 +240,7 @@ impl Process {
         }
         config.attacher.reconcile_interval = LONGEST_BACK_OFF;
         config.capacity.poll_interval = LONGEST_BACK_OFF;
-        config.capacity.publish = self.world.lock().backend.zone_size.map(|_| PublishConfig {
+        config.capacity.publish = self.world.lock().backend.disks.map(|_| PublishConfig {
             namespace: NAMESPACE.to_owned(),
             owner: None,
             immediate_binding: false,

@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::kubernetes::{IMMEDIATE, LATE};
+use super::backend::TWO_DISKS;
+use super::kubernetes::{IMMEDIATE, LATE, limit_capacity};
 use super::replica::{CrashPoint, Fate};
 use super::run::simulate;
 use super::store::{CLAIMS, SNAPSHOTS};
-use super::users::{Claim, take_snapshot};
+use super::users::{Claim, create_pod, take_snapshot};
 use super::weather::Weather;
-use super::world::{NODES, Shared};
+use super::world::{NODES, Shared, World};
 
 /// Longer than any write or call can linger.
 const AFTERMATH: Duration = Duration::from_secs(40);
@@ -67,6 +68,31 @@ fn a_crash_at_any_write_of_a_life_cycle_leaves_nothing_behind() {
     for gives_up in [false, true] {
         let writes = crash_at_every_write(async |world| life_cycle(world, gives_up).await);
         assert!(writes >= 15, "a life cycle of only {writes} writes has skipped something");
+    }
+}
+
+#[test]
+fn a_crash_at_any_write_of_a_trial_loses_and_leaks_nothing() {
+    for (sizes, uses_stand_ins) in [([4, 3], false), ([4, 4], false), ([4, 3], true)] {
+        let writes = crash_at_every_write(async |world| {
+            limit_capacity(&mut world.lock(), TWO_DISKS);
+            // Claims that are older than the process are tried with stand-ins.
+            world.lock().store.backdating = Duration::from_secs(uses_stand_ins.into());
+            let claims = create_pod(world, "pod", &sizes);
+            world.lock().store.backdating = Duration::ZERO;
+            until(|| {
+                let is_bound = claims.iter().all(Claim::is_bound);
+                let World { backend, crashes, .. } = &*world.lock();
+                let has_failed = backend.created > 0 && backend.volumes.is_empty();
+                is_bound || *crashes > 0 || (has_failed && !uses_stand_ins)
+            })
+            .await;
+            // A pod that is handed back for ever causes writes for ever.
+            world.lock().crash_point = None;
+            sleep(AFTERMATH).await;
+            claims.iter().for_each(Claim::delete);
+        });
+        assert!(writes >= 6, "a trial of only {writes} writes has skipped something");
     }
 }
 

@@ -18,7 +18,7 @@ pub async fn run(world: Shared) -> Infallible {
         sleep(up_to(Duration::from_millis(pick(&[20, 200, 2000])))).await;
         let world = &mut *world.lock();
         // A pod that fits nowhere is handed back for ever, so its attempts are spaced out.
-        if world.backend.zone_size.is_some() && happens(70) {
+        if world.backend.disks.is_some() && happens(70) {
             continue;
         }
         for claim in world.store.all(CLAIMS) {
@@ -67,7 +67,7 @@ impl World {
                 && object.text("/nodeTopology/matchLabels/zone") == node
                 && most >= Some(request(claim))
         };
-        self.backend.zone_size.is_none() || self.store.all(CAPACITIES).iter().any(has_room)
+        self.backend.disks.is_none() || self.store.all(CAPACITIES).iter().any(has_room)
     }
 
     /// Whether a node can use a claim's volume, if it has one.

@@ -89,6 +89,8 @@ pub struct Collection {
 
 #[derive(Clone, Default)]
 pub struct Store {
+    /// New objects get a creation time this far in the past.
+    pub backdating: std::time::Duration,
     pub version: u64,
     /// How many objects have ever been created. No restore takes it back, so UIDs never repeat.
     created: u64,
@@ -126,7 +128,7 @@ impl Store {
             return Err(Refused(409, "AlreadyExists", "already exists"));
         }
         metadata["uid"] = format!("00000000-0000-0000-0000-{serial:012}").into();
-        metadata["creationTimestamp"] = format!("{:.0}", clock::now()).into();
+        metadata["creationTimestamp"] = format!("{:.0}", clock::now() - self.backdating).into();
         if resource == VOLUMES {
             let finalizers = [finalizers(&object), &[VOLUME_PROTECTION.into()]].concat();
             object["metadata"]["finalizers"] = finalizers.into();

@@ -65,6 +65,8 @@ pub struct World {
     pub retained: BTreeSet<String>,
     /// The PVs that a controller has read live as ready for deletion. No rescue can be in time.
     pub condemned: BTreeSet<String>,
+    /// By zone, the volumes deleted with no PV since the last takeover or reclaimed PV.
+    pub discards: BTreeMap<String, u32>,
     /// Wakes the simulated kube-controller-manager.
     pub changed: Arc<Notify>,
     written: Arc<Notify>,
@@ -102,6 +104,7 @@ impl Shared {
             holders: BTreeMap::new(),
             retained: BTreeSet::new(),
             condemned: BTreeSet::new(),
+            discards: BTreeMap::new(),
             changed: Arc::default(),
             written: Arc::default(),
             violation: None,

@@ -158,7 +158,8 @@ fn create(
         Some(usage) if usage.free() >= wanted.bytes => usage.pool.segment.clone(),
         _ => return Err(no_room(wanted.bytes, roomiest.map_or(0, Usage::free))),
     };
-    let volume = context.backend.number(Volume { segment, ..wanted });
+    let disk = roomiest.and_then(Usage::roomiest_disk).map_or(0, |(_, disk)| disk);
+    let volume = context.backend.number(Volume { segment, disk, ..wanted });
     allocate(context.config, &volume)?;
     context.backend.commit(Change::PutVolume(volume.clone()))?;
     Ok(volume)

@@ -26,11 +26,7 @@ fn a_pod_that_prefers_a_small_node_ends_whole_on_the_large_one() -> Result<()> {
         let driver = small_and_large(bed, "60Gi").await?;
         let _chandler = publisher(bed).start().await?;
         bed.published(2).await?;
-        let small = json!({"key": bed.topology_key, "operator": "In", "values": ["n0"]});
-        let preference = json!([{"weight": 100, "preference": {"matchExpressions": [small]}}]);
-        let affinity = json!({"preferredDuringSchedulingIgnoredDuringExecution": preference});
-        let affinity = json!({"spec": {"affinity": {"nodeAffinity": affinity}}});
-        bed.create(bed.pod("web", &["a", "b"]).with(affinity)).await?;
+        bed.create(pod_preferring(bed, "web", &["a", "b"], "n0")).await?;
 
         assert_eq!(placed(bed, "web").await?, bed.name("n1"));
         let creates = driver.calls_of(Method::CreateVolume).await?;
@@ -48,15 +44,15 @@ fn a_pod_that_fits_nowhere_is_not_steered_and_gets_its_room_when_there_is_some()
     Bed::test(async |bed| {
         let driver = small_and_large(bed, "150Gi").await?;
         let chandler = serving(bed, publisher(bed).args([QUICK_POLLS])).await?;
-        let before = object(bed, "local", "n1", json!({"capacity": "200Gi"})).await?;
+        object(bed, "local", "n1", json!({"capacity": "200Gi"})).await?;
         bed.create(bed.pod("web", &["a", "b"])).await?;
 
         bed.event_saying("a", "ProvisioningFailed", "300Gi").await?;
         waits_because(bed, "b", "NoCapacity", "the most that is free in any segment is 200Gi")
             .await?;
-        assert_eq!(bed.get(CAPACITY, before.name()).await?["metadata"], before["metadata"]);
+        object(bed, "local", "n1", json!({"capacity": "200Gi", "maximumVolumeSize": null})).await?;
         assert_eq!(chandler.metrics().await?.values("chandler_capacity_steered_pods", &[]), [0.0]);
-        assert!(driver.calls_of(Method::CreateVolume).await?.is_empty());
+        assert!(driver.volumes().await?.is_empty());
 
         driver.set_pool(Pool::new(bed.zone("n1"), 300 * GIB)).await?;
         assert_eq!(placed(bed, "web").await?, bed.name("n1"));
@@ -124,6 +120,67 @@ fn a_missing_right_turns_admission_off_with_one_log_line() -> Result<()> {
         let chandler = serving(bed, publisher(bed).rights(rights)).await?;
         is_left_to_the_driver(bed, &driver).await?;
         assert_eq!(chandler.log().matches("capacity admission is off").count(), 1);
+        Ok(())
+    })
+}
+
+#[test]
+fn per_node_instances_place_a_pod_whole_and_watch_no_pods() -> Result<()> {
+    let options = ClusterOptions { audit: true, ..ClusterOptions::default() };
+    Bed::private(options, async |bed| {
+        let driver = bed.pool_on_each_node([6 * GIB, 10 * GIB, 10 * GIB]).await?;
+        bed.create(bed.late_class("local")).await?;
+        let launch = publisher(bed).args(["--controllers=provisioner"]);
+        let instances = bed.start_on_each_node(&driver, launch).await?;
+        bed.published(3).await?;
+        bed.create_all(["a", "b"].map(|name| bed.claim(name, "local", "4Gi"))).await?;
+        bed.create(pod_preferring(bed, "web", &["a", "b"], "n0")).await?;
+
+        let event = bed.event("a", "ProvisioningFailed").await?;
+        assert!(event.text("/message").contains("n0 has 6Gi free"), "{event}");
+        assert_ne!(placed(bed, "web").await?, bed.name("n0"));
+        assert_eq!(driver.calls_of(Method::CreateVolume).await?.len(), 2);
+        object(bed, "local", "n0", json!({"capacity": "6Gi", "maximumVolumeSize": null})).await?;
+        let mut requests = bed.cluster.requests(&instances[0].user)?;
+        requests.retain(|request| ["pods", "nodes"].contains(&request.resource.as_str()));
+        assert!(!requests.is_empty() && requests.iter().all(|request| request.verb == "list"));
+        Ok(())
+    })
+}
+
+#[test]
+fn a_per_node_instance_that_may_not_list_pods_admits_each_claim_alone() -> Result<()> {
+    Bed::test(async |bed| {
+        let driver = small_and_large(bed, "40Gi").await?;
+        let launch = publisher(bed).args(["--controllers=provisioner"]);
+        let launch = launch.rights(Rights::documented().without("pods"));
+        let instances = bed.start_on_each_node(&driver, launch).await?;
+        bed.published(2).await?;
+        bed.create(pod_preferring(bed, "web", &["a", "b"], "n0")).await?;
+        assert_eq!(placed(bed, "web").await?, bed.name("n0"));
+        assert_eq!(instances[0].log().matches("are not admitted together").count(), 1);
+        Ok(())
+    })
+}
+
+#[test]
+fn room_on_a_cordoned_node_is_no_reason_to_steer() -> Result<()> {
+    Bed::test(async |bed| {
+        let _driver = small_and_large(bed, "60Gi").await?;
+        bed.patch(NODE, &bed.name("n1"), json!({"spec": {"unschedulable": true}})).await?;
+        let chandler = publisher(bed).start().await?;
+        bed.published(2).await?;
+        bed.create(bed.pod("web", &["a", "b"])).await?;
+
+        bed.event_saying("a", "ProvisioningFailed", "the scheduler will choose").await?;
+        let is_unsteered = async || {
+            Ok(bed.list(CAPACITY).await?.iter().all(|own| own["maximumVolumeSize"].is_null()))
+        };
+        stays(Duration::from_secs(2), "no object steers", is_unsteered).await?;
+        assert_eq!(chandler.metrics().await?.values("chandler_capacity_steered_pods", &[]), [0.0]);
+        bed.create(bed.claim("other", "local", "70Gi")).await?;
+        bed.create(bed.pod("unrelated", &["other"])).await?;
+        assert_eq!(placed(bed, "unrelated").await?, bed.name("n0"));
         Ok(())
     })
 }

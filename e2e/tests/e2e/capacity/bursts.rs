@@ -5,12 +5,27 @@ use chandler_e2e::wait::DEADLINE;
 
 use super::*;
 
-fn every_pod_is_placed(burst: Burst, with_extender: bool) -> Result<()> {
+#[derive(Clone, Copy, PartialEq)]
+enum Setup {
+    Central,
+    WithExtender,
+    PerNode,
+}
+
+fn every_pod_is_placed(burst: Burst, setup: Setup) -> Result<()> {
     Bed::test(async |bed| {
         let driver = burst.prepare(bed).await?;
-        let chandler = publisher(bed).api().start().await?;
-        chandler.ready().await?;
-        let own = if with_extender { Some(bed.scheduler_calling(&chandler).await?) } else { None };
+        let replicas = match setup {
+            Setup::PerNode => bed.start_on_each_node(&driver, publisher(bed)).await?,
+            _ => vec![publisher(bed).api().start().await?],
+        };
+        for replica in &replicas {
+            replica.ready().await?;
+        }
+        let own = match setup {
+            Setup::WithExtender => Some(bed.scheduler_calling(&replicas[0]).await?),
+            _ => None,
+        };
         let scheduler = own.as_ref().map_or(STOCK_SCHEDULER, |own| &own.name);
 
         let outcome = burst.run(bed, &driver, scheduler, DEADLINE).await?;
@@ -23,22 +38,32 @@ fn every_pod_is_placed(burst: Burst, with_extender: bool) -> Result<()> {
 
 #[test]
 fn single_claims_are_all_placed_by_the_stock_scheduler() -> Result<()> {
-    every_pod_is_placed(Burst::SINGLES, false)
+    every_pod_is_placed(Burst::SINGLES, Setup::Central)
 }
 
 #[test]
 fn pairs_of_claims_are_all_placed_by_the_stock_scheduler() -> Result<()> {
-    every_pod_is_placed(Burst::PAIRS, false)
+    every_pod_is_placed(Burst::PAIRS, Setup::Central)
 }
 
 #[test]
 fn single_claims_are_all_placed_with_the_extender() -> Result<()> {
-    every_pod_is_placed(Burst::SINGLES, true)
+    every_pod_is_placed(Burst::SINGLES, Setup::WithExtender)
 }
 
 #[test]
 fn pairs_of_claims_are_all_placed_with_the_extender() -> Result<()> {
-    every_pod_is_placed(Burst::PAIRS, true)
+    every_pod_is_placed(Burst::PAIRS, Setup::WithExtender)
+}
+
+#[test]
+fn single_claims_are_all_placed_by_per_node_instances() -> Result<()> {
+    every_pod_is_placed(Burst::SINGLES, Setup::PerNode)
+}
+
+#[test]
+fn pairs_of_claims_are_all_placed_by_per_node_instances() -> Result<()> {
+    every_pod_is_placed(Burst::PAIRS, Setup::PerNode)
 }
 
 #[test]

@@ -171,3 +171,74 @@ fn the_scheduler_follows_the_extender_and_goes_on_without_it() -> Result<()> {
         placed(bed, "stateless").await.map(drop)
     })
 }
+
+/// Starts Chandler and a scheduler that calls it. Returns them, with what gives it a pod.
+async fn with_scheduler(
+    bed: &Bed,
+    launch: Launch<'_>,
+    nodes: usize,
+) -> Result<(impl Sized + use<>, Value)> {
+    let chandler = serving(bed, launch).await?;
+    bed.published(nodes).await?;
+    let scheduler = bed.scheduler_calling(&chandler).await?;
+    let ours = json!({"spec": {"schedulerName": scheduler.name}});
+    Ok(((chandler, scheduler), ours))
+}
+
+#[test]
+fn a_claim_that_an_available_volume_suits_needs_no_room() -> Result<()> {
+    Bed::test(async |bed| {
+        let _driver = bed.pool_on_each_node([2 * GIB, 2 * GIB]).await?;
+        bed.create(bed.late_class("local")).await?;
+        let zone = json!({"key": bed.topology_key, "operator": "In", "values": ["n1"]});
+        let affinity = json!({"required": {"nodeSelectorTerms": [{"matchExpressions": [zone]}]}});
+        let spec = json!({"storageClassName": bed.name("local"), "nodeAffinity": affinity});
+        let volume =
+            bed.create(bed.volume("spare", "old", "10Gi").with(json!({"spec": spec}))).await?;
+        bed.until(VOLUME, volume.name(), |volume| volume["status"]["phase"] == "Available").await?;
+        bed.create_all([
+            bed.claim("a", "local", "10Gi"),
+            bed.claim("b", "local", "1Gi").with(block()),
+        ])
+        .await?;
+        let (_running, ours) = with_scheduler(bed, publisher(bed), 2).await?;
+
+        let devices = json!({"name": "main", "image": "none"});
+        let pod = bed.pod("web", &["a", "b"]).with(json!({"spec": {"containers": [devices]}}));
+        bed.create(pod.with(ours)).await?;
+        assert_eq!(placed(bed, "web").await?, bed.name("n1"));
+        assert_eq!(bed.bound("a").await?.name(), volume.name());
+        Ok(())
+    })
+}
+
+/// Keeps a claim from a spare volume that has a file system.
+fn block() -> Value {
+    json!({"spec": {"volumeMode": "Block"}})
+}
+
+#[test]
+fn packing_outweighs_the_schedulers_own_scoring() -> Result<()> {
+    Bed::test(async |bed| {
+        let _driver = bed.pool_on_each_node([4 * GIB, 8 * GIB, 400 * GIB]).await?;
+        bed.create_all([bed.late_class("local"), bed.claim("a", "local", "4Gi")]).await?;
+        let launch = publisher(bed).args(["--extender-scoring=pack"]);
+        let (_running, ours) = with_scheduler(bed, launch, 3).await?;
+        bed.create(bed.pod("web", &["a"]).with(ours)).await?;
+        assert_eq!(placed(bed, "web").await?, bed.name("n0"));
+        Ok(())
+    })
+}
+
+#[test]
+fn the_sums_alone_never_rule_out_every_node() -> Result<()> {
+    Bed::test(async |bed| {
+        let driver = bed.pool_on_each_node([0]).await?;
+        driver.set_pool(Pool::of_disks(bed.zone("n0"), &[10 * GIB, 10 * GIB])).await?;
+        bed.create(bed.late_class("local")).await?;
+        bed.create_all(["a", "b"].map(|name| bed.claim(name, "local", "6Gi"))).await?;
+        let (_running, ours) = with_scheduler(bed, publisher(bed), 1).await?;
+        bed.create(bed.pod("web", &["a", "b"]).with(ours)).await?;
+        placed(bed, "web").await.map(drop)
+    })
+}

@@ -7,6 +7,7 @@ mod ledger;
 mod objects;
 mod pools;
 mod templates;
+mod trials;
 
 use chandler_e2e::burst::PUBLISH;
 use chandler_e2e::prelude::*;
@@ -92,6 +93,14 @@ fn selection(bed: &Bed, node: &str) -> Value {
 /// A pod that no scheduler looks at, so that the test can play that part.
 fn unattended_pod(bed: &Bed, name: &str, claims: &[&str]) -> Value {
     bed.pod(name, claims).with(json!({"spec": {"schedulerName": "nobody"}}))
+}
+
+/// A pod that goes to this node whenever the scheduler thinks that it can.
+fn pod_preferring(bed: &Bed, name: &str, claims: &[&str], node: &str) -> Value {
+    let zone = json!({"key": bed.topology_key, "operator": "In", "values": [node]});
+    let preference = json!([{"weight": 100, "preference": {"matchExpressions": [zone]}}]);
+    let affinity = json!({"preferredDuringSchedulingIgnoredDuringExecution": preference});
+    bed.pod(name, claims).with(json!({"spec": {"affinity": {"nodeAffinity": affinity}}}))
 }
 
 /// Waits until a pod has a node, and returns the node's name.

@@ -1,17 +1,24 @@
 //! What a pod's claims still need, and whether a segment has it.
 
-use std::collections::BTreeMap;
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use chandler_crds::{CapacityState, format_size};
 use smol_str::SmolStr;
 
+use crate::cache::topology::Labels;
 use crate::cache::{Binding, Cache, Claim, SourceKind, Volume};
 use crate::clients::cluster::ObjectKey;
 use crate::model::capacity::Tracker;
+use crate::model::capacity::accounting::account::Account;
 use crate::model::capacity::accounting::ledger::Ledger;
 use crate::model::capacity::segments::SegmentId;
 use crate::model::provisioner::ProvisionerMemory;
+
+/// How many Available PVs of a class are looked at for one node. The extender does that for every
+/// node, under the lock.
+const MAX_OFFERS: usize = 256;
 
 /// A claim that has neither a volume nor a promise of room for one.
 #[derive(Clone, Debug)]
@@ -89,6 +96,48 @@ impl ClassDemand {
 }
 
 impl Shape {
+    /// The shape of claims of these classes and sizes.
+    pub fn of<'a>(ledger: &Ledger, claims: impl Iterator<Item = (&'a SmolStr, i64)>) -> Self {
+        let pool = |class: &str| ledger.class(class).map(|accounts| &accounts.pool);
+        let (mut largest, mut sums) = (BTreeMap::new(), BTreeMap::new());
+        for (class, bytes) in claims {
+            largest.entry(class).and_modify(|most| *most = bytes.max(*most)).or_insert(bytes);
+            let (total, claims): &mut (i64, usize) = sums.entry(pool(class)).or_default();
+            (*total, *claims) = (total.saturating_add(bytes), *claims + 1);
+        }
+        let class_demand = |(class, largest): (&SmolStr, i64)| {
+            let (total, claims) = sums.get(&pool(class)).copied().unwrap_or_default();
+            ClassDemand { largest, class: class.clone(), total, claims }
+        };
+        let mut class_demands: Vec<_> = largest.into_iter().map(class_demand).collect();
+        class_demands.sort_unstable_by(|a, b| b.cmp(a));
+        Self(class_demands)
+    }
+
+    /// Whether several claims draw on one pool, which the scheduler does not add up.
+    pub fn has_sum(&self) -> bool {
+        self.0.iter().any(|class_demand| class_demand.claims > 1)
+    }
+
+    /// Whether each claim fits alone and only their sum is too much. The figures cannot decide
+    /// that case, since a driver may report its roomiest disk and have others.
+    pub fn is_in_doubt(&self, ledger: &Ledger, segment: SegmentId) -> bool {
+        let fits_alone = |class_demand: &ClassDemand| {
+            let alone = ClassDemand { total: class_demand.largest, ..class_demand.clone() };
+            !alone.fit(ledger, segment).is_refusal()
+        };
+        self.fits(ledger, segment).any(|(_, fit)| fit.is_refusal()) && self.0.iter().all(fits_alone)
+    }
+
+    /// The accounts that it draws on in a segment.
+    pub fn accounts<'a>(
+        &'a self,
+        ledger: &'a Ledger,
+        segment: SegmentId,
+    ) -> impl Iterator<Item = Option<&'a Account>> {
+        self.0.iter().map(move |own| ledger.class(&own.class)?.by_segment.get(&segment))
+    }
+
     pub fn fits<'a>(
         &'a self,
         ledger: &'a Ledger,
@@ -134,6 +183,58 @@ impl Demand {
         demand
     }
 
+    /// The demand on one node: without the claims that the scheduler binds to Available PVs there.
+    pub fn on_node(&self, cache: &Cache, tracker: &Tracker, node: &SmolStr) -> Cow<'_, Self> {
+        if !self.needs.iter().any(|need| cache.indexes.offers_by_class.contains(&need.class)) {
+            return Cow::Borrowed(self);
+        }
+        let labels = match &tracker.settings.node {
+            Some(local) => local.segment.clone(),
+            None => cache.nodes.named(node).map_or_else(Labels::default, |own| own.labels.clone()),
+        };
+        let empty = Default::default();
+        let offers = |own: &ClassDemand| {
+            let keys = labels
+                .pairs()
+                .iter()
+                .chain([&empty])
+                .map(|label| (own.class.clone(), label.clone()));
+            keys.flat_map(|key| cache.indexes.offers_by_label.get(&key))
+                .take(MAX_OFFERS)
+                .collect::<Vec<_>>()
+        };
+        let names = self.shape.0.iter().flat_map(offers);
+        let volumes = names.filter_map(|name| cache.volumes.named(name));
+        let in_reach = volumes.filter(|volume| volume.is_on_offer_at(node, &labels));
+        Cow::Owned(self.without_matches(&tracker.ledger, &in_reach.collect::<Vec<_>>()))
+    }
+
+    /// The least that it can be on any node.
+    pub fn at_best(&self, cache: &Cache, ledger: &Ledger) -> Self {
+        let classes = self.shape.0.iter().map(|class_demand| &class_demand.class);
+        let names =
+            classes.flat_map(|class| cache.indexes.offers_by_class.get(class).take(MAX_OFFERS));
+        let volumes = names.filter_map(|name| cache.volumes.named(name));
+        self.without_matches(ledger, &volumes.collect::<Vec<_>>())
+    }
+
+    /// As the scheduler does, gives the smallest claim first the smallest PV that suits it.
+    fn without_matches(&self, ledger: &Ledger, offers: &[&Arc<Volume>]) -> Self {
+        let (mut needs, mut taken) = (self.needs.clone(), BTreeSet::new());
+        needs.sort_by_key(|need| need.bytes);
+        needs.retain(|ClaimDemand { claim, .. }| {
+            let suitable = offers.iter().filter(|volume| {
+                volume.is_on_offer_to(claim) && !taken.contains(volume.meta.name())
+            });
+            let best = suitable.min_by_key(|volume| (volume.claim.is_none(), volume.capacity));
+            // The scheduler looks for no PV once it has selected a node.
+            let best = best.filter(|_| claim.selected_node.is_none());
+            taken.extend(best.map(|volume| volume.meta.name()));
+            best.is_none()
+        });
+        Self { shape: shape(ledger, &needs), needs, anchors: self.anchors.clone() }
+    }
+
     /// The segments that the pod's existing volumes tie it to; `None` if there are none.
     pub fn anchored_to(&self, tracker: &Tracker) -> Option<Vec<SegmentId>> {
         let each = self.anchors.iter().map(|volume| tracker.segments.matching(&volume.affinity));
@@ -168,7 +269,8 @@ fn need(tracker: &Tracker, claim: &Arc<Claim>) -> Option<ClaimDemand> {
         claim.source.as_ref().is_some_and(|source| matches!(source.kind, SourceKind::Other { .. }));
     let waits_for_first_consumer =
         tracker.classes.get(class)?.binding == Binding::WaitForFirstConsumer;
-    if !waits_for_first_consumer || is_populated || claim.volume.is_some() {
+    // Only an existing volume can match a selector.
+    if !waits_for_first_consumer || is_populated || claim.has_selector || claim.volume.is_some() {
         return None;
     }
     let bytes = claim.request.ok()?;
@@ -176,18 +278,5 @@ fn need(tracker: &Tracker, claim: &Arc<Claim>) -> Option<ClaimDemand> {
 }
 
 fn shape(ledger: &Ledger, needs: &[ClaimDemand]) -> Shape {
-    let pool = |class: &str| ledger.class(class).map(|accounts| &accounts.pool);
-    let (mut largest, mut sums) = (BTreeMap::new(), BTreeMap::new());
-    for ClaimDemand { class, bytes, .. } in needs {
-        largest.entry(class).and_modify(|most| *most = *bytes.max(most)).or_insert(*bytes);
-        let (total, claims): &mut (i64, usize) = sums.entry(pool(class)).or_default();
-        (*total, *claims) = (total.saturating_add(*bytes), *claims + 1);
-    }
-    let class_demand = |(class, largest): (&SmolStr, i64)| {
-        let (total, claims) = sums.get(&pool(class)).copied().unwrap_or_default();
-        ClassDemand { largest, class: class.clone(), total, claims }
-    };
-    let mut class_demands: Vec<_> = largest.into_iter().map(class_demand).collect();
-    class_demands.sort_unstable_by(|a, b| b.cmp(a));
-    Shape(class_demands)
+    Shape::of(ledger, needs.iter().map(|need| (&need.class, need.bytes)))
 }

@@ -8,8 +8,8 @@ use smol_str::SmolStr;
 use tokio::time::Instant;
 
 use super::demand::Demand;
-use crate::cache::{Claim, Delta, Index};
-use crate::clients::cluster::{ObjectKey, Uid};
+use crate::cache::{Claim, Delta, Index, Pod};
+use crate::clients::cluster::Uid;
 use crate::model::capacity::Tracker;
 use crate::model::capacity::accounting::ledger::{AccountKey, Promise, PromiseId};
 use crate::model::capacity::segments::SegmentId;
@@ -28,7 +28,7 @@ const REFUSED_LIMIT: Duration = Duration::from_secs(20);
 /// A pod's claims, and the segment that they are to be made in.
 #[derive(Debug)]
 pub struct Placement {
-    pub pod: Option<ObjectKey>,
+    pub pod: Option<Arc<Pod>>,
     pub demand: Demand,
     pub segment: SegmentId,
 }
@@ -112,7 +112,7 @@ impl Tracker {
             };
             self.holds.by_claim.insert(uid.clone(), hold);
         }
-        pod.iter().for_each(|pod| self.stop_steering(pod, now));
+        pod.iter().for_each(|pod| self.stop_steering(pod.meta.key(), now));
         self.wakeups.review.notify_one();
     }
 
@@ -168,6 +168,12 @@ impl Tracker {
         if journal.open_entry_of(claim).is_none() {
             self.ledger.withdraw(&PromiseId::Create(claim.clone()));
         }
+    }
+
+    /// Ends a claim's hold, and lets it have another on the same node.
+    pub(super) fn reset_hold(&mut self, claim: &Uid, journal: &Book) {
+        self.release(claim, journal);
+        self.holds.expired.remove(claim);
     }
 
     /// Ends a hold and leaves its promise to the caller.

@@ -10,11 +10,11 @@ use std::time::Duration;
 use smol_str::SmolStr;
 use tokio::time::Instant;
 
-use super::demand::{Demand, Fit, Shape};
-use super::holds::Placement;
+use super::demand::{Fit, Shape};
 use crate::clients::cluster::ObjectKey;
 use crate::model::capacity::Tracker;
 use crate::model::capacity::accounting::ledger::{AccountKey, Ledger};
+use crate::model::capacity::segments::SegmentId;
 
 /// How long one pod is steered: twice the scheduler's longest back-off.
 pub const POD_LIMIT: Duration = Duration::from_secs(20);
@@ -25,8 +25,24 @@ const NAMESPACE: Ration =
 /// the scheduler's longest back-off.
 const CLUSTER: Ration =
     Ration { most: Duration::from_secs(60), least: Duration::from_secs(15), rest_factor: 1 };
-/// Each shape is checked for each object that is published.
-const MAX_SHAPES: usize = 32;
+/// Each detour is checked for each object that is published.
+const MAX_DETOURS: usize = 32;
+
+/// The segments that pods of one shape are kept out of.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Detour {
+    pub shape: Shape,
+    /// Of the segments that are short, only these; sorted. `None` for all of them.
+    pub only: Option<Vec<SegmentId>>,
+}
+
+#[derive(Debug)]
+struct Steered {
+    detour: Detour,
+    /// Where it is known to fit. Steering ends once all of these are full, if there are any.
+    targets: Vec<SegmentId>,
+    until: Instant,
+}
 
 #[derive(Clone, Copy, Debug)]
 struct Ration {
@@ -69,10 +85,9 @@ impl Budget {
 
 #[derive(Debug)]
 pub struct Steering {
-    /// Each steered pod, with the time at which its steering ends.
-    pods: BTreeMap<ObjectKey, (Demand, Instant)>,
-    /// How many of them have each shape.
-    shapes: BTreeMap<Shape, usize>,
+    pods: BTreeMap<ObjectKey, Steered>,
+    /// How many of them take each detour.
+    detours: BTreeMap<Detour, usize>,
     namespaces: BTreeMap<SmolStr, Budget>,
     cluster: Budget,
 }
@@ -81,7 +96,7 @@ impl Steering {
     pub fn new(now: Instant) -> Self {
         Self {
             pods: BTreeMap::new(),
-            shapes: BTreeMap::new(),
+            detours: BTreeMap::new(),
             namespaces: BTreeMap::new(),
             cluster: Budget::new(CLUSTER, now),
         }
@@ -93,15 +108,18 @@ impl Steering {
 
     /// The classes whose limits depend on the account of `class` in the same segment.
     pub fn classes_with<'a>(&'a self, class: &'a str) -> impl Iterator<Item = &'a SmolStr> {
-        let shapes =
-            self.shapes.keys().filter(move |shape| shape.0.iter().any(|s| s.class == class));
+        let shapes = self.detours.keys().map(|detour| &detour.shape);
+        let shapes = shapes.filter(move |shape| shape.0.iter().any(|s| s.class == class));
         shapes.flat_map(|shape| &shape.0).map(|class_demand| &class_demand.class)
     }
 
     /// The highest limit on a volume's size that keeps every steered pod out of an account that
     /// cannot hold it.
     pub fn ceiling(&self, ledger: &Ledger, account_key: &AccountKey) -> Option<i64> {
-        let ceiling = |shape: &Shape| {
+        let ceiling = |Detour { shape, only }: &Detour| {
+            if only.as_ref().is_some_and(|only| only.binary_search(&account_key.segment).is_err()) {
+                return None;
+            }
             let mut lever = None;
             for (class_demand, fit) in shape.fits(ledger, account_key.segment) {
                 match fit {
@@ -117,67 +135,80 @@ impl Steering {
                 .filter(|class_demand| class_demand.class == account_key.class)
                 .map(|class_demand| (class_demand.largest - 1).max(0))
         };
-        self.shapes.keys().filter_map(ceiling).min()
+        self.detours.keys().filter_map(ceiling).min()
     }
 
-    /// Returns whether the shape is new. A pod that is steered already gets no more time.
-    fn start(&mut self, pod: &ObjectKey, demand: &Demand, now: Instant) -> bool {
-        let is_new = !self.shapes.contains_key(&demand.shape);
-        if self.pods.contains_key(pod) || (is_new && self.shapes.len() >= MAX_SHAPES) {
-            return false;
-        }
+    /// When the steering of a further pod would end; `None` if its budgets are spent.
+    fn deadline(&mut self, pod: &ObjectKey, now: Instant) -> Option<Instant> {
         self.namespaces
             .retain(|_, budget| budget.advance(now).left < NAMESPACE.most || budget.pods > 0);
         let own = self.namespaces.entry(pod.namespace.clone());
         let own = own.or_insert_with(|| Budget::new(NAMESPACE, now));
-        let Some((ours, all)) = own.allowance(now).zip(self.cluster.allowance(now)) else {
+        let (ours, all) = own.allowance(now).zip(self.cluster.allowance(now))?;
+        Some(now + POD_LIMIT.min(ours).min(all))
+    }
+
+    /// Returns whether the pod's detour is new.
+    fn start(&mut self, pod: &ObjectKey, steered: Steered, now: Instant) -> bool {
+        let is_new = !self.detours.contains_key(&steered.detour);
+        if is_new && self.detours.len() >= MAX_DETOURS {
             return false;
-        };
-        own.pods += 1;
-        self.cluster.pods += 1;
-        *self.shapes.entry(demand.shape.clone()).or_default() += 1;
-        self.pods.insert(pod.clone(), (demand.clone(), now + POD_LIMIT.min(ours).min(all)));
+        }
+        self.budgets(pod).for_each(|budget| budget.advance(now).pods += 1);
+        *self.detours.entry(steered.detour.clone()).or_default() += 1;
+        self.pods.insert(pod.clone(), steered);
         is_new
     }
 
-    /// Returns the pod's shape if no other pod has it.
-    fn stop(&mut self, pod: &ObjectKey, now: Instant) -> Option<Shape> {
-        let (Demand { shape, .. }, _) = self.pods.remove(pod)?;
-        for budget in self.namespaces.get_mut(&pod.namespace).into_iter().chain([&mut self.cluster])
-        {
-            budget.advance(now).pods -= 1;
-        }
-        let count = self.shapes.get_mut(&shape)?;
+    /// Returns the pod's detour if no other pod takes it.
+    fn stop(&mut self, pod: &ObjectKey, now: Instant) -> Option<Detour> {
+        let Steered { detour, .. } = self.pods.remove(pod)?;
+        self.budgets(pod).for_each(|budget| budget.advance(now).pods -= 1);
+        let count = self.detours.get_mut(&detour)?;
         *count -= 1;
-        (*count == 0).then(|| self.shapes.remove(&shape)).map(|_| shape)
+        (*count == 0).then(|| self.detours.remove(&detour)).map(|_| detour)
+    }
+
+    fn budgets(&mut self, pod: &ObjectKey) -> impl Iterator<Item = &mut Budget> {
+        self.namespaces.get_mut(&pod.namespace).into_iter().chain([&mut self.cluster])
     }
 }
 
 impl Tracker {
-    /// Steers a refused pod, if its claims could mislead the scheduler and it fits elsewhere.
-    pub fn steer(&mut self, Placement { pod, demand, .. }: &Placement, now: Instant) {
-        let Some(pod) = pod else { return };
-        if self.settings.config.capacity.publish.is_some()
-            && demand.shape.0.iter().any(|class_demand| class_demand.claims > 1)
-            && demand.fits_somewhere(self)
-            && self.steering.start(pod, demand, now)
-        {
-            self.republish(&demand.shape);
+    /// Steers a refused pod. One that is steered already takes the new detour, and gets no more time.
+    pub fn steer(
+        &mut self,
+        pod: &ObjectKey,
+        detour: Detour,
+        targets: Vec<SegmentId>,
+        now: Instant,
+    ) {
+        if self.settings.config.capacity.publish.is_none() {
+            return;
+        }
+        let until = self.steering.pods.get(pod).map(|steered| steered.until);
+        let Some(until) = until.or_else(|| self.steering.deadline(pod, now)) else { return };
+        self.stop_steering(pod, now);
+        let shape = detour.shape.clone();
+        if self.steering.start(pod, Steered { detour, targets, until }, now) {
+            self.republish(&shape);
         }
         self.wakeups.review.notify_one();
     }
 
     pub fn stop_steering(&mut self, pod: &ObjectKey, now: Instant) {
-        if let Some(shape) = self.steering.stop(pod, now) {
-            self.republish(&shape);
+        if let Some(detour) = self.steering.stop(pod, now) {
+            self.republish(&detour.shape);
         }
     }
 
-    /// Stops steering the pods whose time is up, and those that no longer fit anywhere.
+    /// Stops steering the pods whose time is up, and those that no longer fit where they did.
     pub fn age_steering(&mut self, now: Instant) {
-        let pods = self.steering.pods.iter();
-        let over =
-            pods.filter(|(_, (demand, until))| *until <= now || !demand.fits_somewhere(self));
+        let is_over = |Steered { detour, targets, until }: &Steered| {
+            let is_full = |&target: &SegmentId| detour.shape.leaves(&self.ledger, target).is_none();
+            *until <= now || (!targets.is_empty() && targets.iter().all(is_full))
+        };
+        let over = self.steering.pods.iter().filter(|(_, steered)| is_over(steered));
         for pod in over.map(|(pod, _)| pod.clone()).collect::<Vec<_>>() {
             self.stop_steering(&pod, now);
         }

@@ -61,6 +61,7 @@ pub fn end(state: &mut State) {
 
 /// Takes in a change that the cache has made.
 pub fn observe(state: &mut State, change: &Change) {
+    super::placement::follow::observe(state, change);
     let Some(tracker) = &mut state.provisioner.capacity else { return };
     let (cache, sinks, now) = (&state.cache, state.rows.sinks.as_ref(), Instant::now());
     if let Change::Pod(delta) = change {

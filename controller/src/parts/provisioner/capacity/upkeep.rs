@@ -91,14 +91,16 @@ async fn run_reviews(context: &Context, wakeups: &TrackerWakeups) -> Infallible 
     }
 }
 
-/// Returns whether there are holds or steered pods, which end by the clock.
+/// Returns whether there are holds, trials or steered pods, which end by the clock.
 pub fn review(state: &mut State, now: Instant) -> bool {
+    super::placement::follow::review(state, now);
     let Some(tracker) = &mut state.provisioner.capacity else { return false };
     tracker.age_holds(&state.provisioner.journal, now);
     tracker.age_steering(now);
     state.metrics.capacity.show(tracker);
     let moved = std::mem::take(&mut tracker.moved);
-    let has_deadlines = !tracker.holds.is_empty() || tracker.steering.pods() > 0;
+    let has_deadlines =
+        !tracker.holds.is_empty() || !tracker.trials.is_empty() || tracker.steering.pods() > 0;
     tracker.wake();
     for class in moved {
         state.notify(&Topic::Capacity(class));

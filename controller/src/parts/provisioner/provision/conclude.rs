@@ -7,10 +7,10 @@ use k8s_openapi::jiff::Timestamp;
 use smol_str::SmolStr;
 use tracing::{info, warn};
 
-use super::Standing;
 use super::create::Attempt;
 use super::fate::{self, Facts, Fate, HandleUse, History, Pv, Suspicion};
 use super::volume::{self, Fault};
+use super::{Standing, trial};
 use crate::cache::topology::Segment;
 use crate::cache::{ReclaimPolicy, Record, Volume, VolumePhase, names_claim};
 use crate::clients::cluster::{ErrorKind, ObjectKey};
@@ -72,10 +72,11 @@ impl Attempt<'_> {
                 let (use_of_handle, rival) = use_of_handle(state, entry, &handle);
                 let fate = fate::decide(self.facts(state, &volume, standing, use_of_handle, pv));
                 // Under the same lock, as replies for several claims can arrive together.
-                if matches!(fate, Fate::Write | Fate::Retain(_) | Fate::Discard) {
+                if matches!(fate, Fate::Write | Fate::Retain(_) | Fate::Discard | Fate::Await) {
                     let timeout = state.settings.config.provisioner.common.timeout;
                     state.provisioner.journal.reserve_handle(&handle, &entry.volume_name, timeout);
                 }
+                trial::note_fate(state, &entry.claim.uid, fate);
                 (fate, rival.unwrap_or_default())
             });
             let kept_because = match fate {
@@ -91,6 +92,8 @@ impl Attempt<'_> {
                         (outcome, _) => outcome,
                     };
                 }
+                // The next plan waits for the trial, or finds it over.
+                Fate::Await => return Err(Failure::stale()),
                 Fate::Keep => return Err(self.keep(&volume, pv, failure)),
                 Fate::Disown => {
                     self.close_now().await?;
@@ -125,10 +128,8 @@ impl Attempt<'_> {
     ) -> Facts {
         let entry = &self.entry;
         let history = match self.origin {
-            // A claim's creation time has whole seconds.
             Origin::ThisTerm { claim_created }
-                if claim_created.as_second()
-                    >= state.provisioner.claims_watched_since.as_second() =>
+                if state.provisioner.has_watched_since(claim_created) =>
             {
                 History::Whole
             }
@@ -156,6 +157,7 @@ impl Attempt<'_> {
             is_in_reach: is_in_reach(state, entry, volume) == Some(true),
             pv,
             suspicion,
+            trial: trial::standing(state, &entry.claim.uid),
         }
     }
 

@@ -8,11 +8,11 @@ use std::time::Duration;
 use chandler_crds::Reason;
 use tonic::Code;
 
-use super::Draft;
 use super::fate::Pv;
 use super::give_up::{Difference, LAST_TRY, Wanted};
 use super::hand_back::hand_back;
 use super::request::{self, Prepared};
+use super::{Draft, trial};
 use crate::cache::{Claim, Record, Volume};
 use crate::clients::cluster::ObjectKey;
 use crate::clients::driver::DriverError;
@@ -101,6 +101,10 @@ pub(super) struct Attempt<'a> {
 /// Opens a claim's entry and makes its first attempt.
 pub(super) async fn begin(job: &Job, draft: &Draft) -> Outcome {
     let Prepared { entry, secrets, no_release } = request::prepare(job, draft).await?;
+    if job.with(|state| trial::needs_stand_in(state, &entry.claim.uid))? {
+        // The claim is no nearer to its volume, so this does not count as a success.
+        return trial::open_stand_in(job, entry).and(Err(Failure::stale()));
+    }
     let same = job.with(|state| {
         let mut given_up = state.provisioner.journal.given_up_for(&entry.volume_name, &entry.claim);
         let (id, _) = given_up
@@ -219,6 +223,10 @@ impl<'a> Attempt<'a> {
         self.job.with(|state| state.provisioner.journal.set_progress(self.id, progress));
     }
 
+    fn is_awaited_stand_in(&self) -> bool {
+        self.job.with(|state| trial::awaits_stand_in(state, &self.entry.claim.uid))
+    }
+
     async fn resume(&self, progress: Progress, difference: Difference) -> Outcome {
         let (job, entry) = (self.job, &self.entry);
         if let Some(handle) = &entry.discard {
@@ -233,8 +241,9 @@ impl<'a> Attempt<'a> {
             Progress::Made { volume, may_have_pv: false } => (volume, Pv::Unwritten),
             _ if self.has_its_pv().await? => return Ok(()),
             Progress::Unsent
-                if difference.is_urgent()
-                    || Standing::live(job, entry).await? != Standing::Waiting =>
+                if !self.is_awaited_stand_in()
+                    && (difference.is_urgent()
+                        || Standing::live(job, entry).await? != Standing::Waiting) =>
             {
                 return self.close_now().await;
             }
@@ -353,13 +362,22 @@ impl<'a> Attempt<'a> {
                 failure
             };
         }
+        let ends_trial = code == Code::ResourceExhausted
+            && self.job.with(|state| trial::note_no_room(state, &self.entry.claim.uid));
+        if self.is_awaited_stand_in() {
+            // No claim would open another entry for it, so this one is sent again.
+            self.set_progress(Progress::Unsent);
+            return failure;
+        }
         // If this fails the writer keeps trying, and no new request is made before it succeeds.
         let _ = self.close_now().await;
         match &self.entry.selected_node {
+            // Admission hands the pod back, once its other volumes are deleted.
+            _ if ends_trial => failure.because(Reason::NoCapacity).retry_after(Duration::ZERO),
             Some(node)
                 if code == Code::ResourceExhausted && self.job.settings().uses_topology() =>
             {
-                hand_back(self.job, &self.entry.claim, node, failure).await
+                hand_back(self.job, &self.entry.claim, node, failure, None).await
             }
             _ if code == Code::ResourceExhausted => {
                 let (class, bytes) =

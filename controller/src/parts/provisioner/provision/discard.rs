@@ -53,6 +53,10 @@ impl Attempt<'_> {
             info!(volume = %entry.volume_name, "discarded a volume that no claim can use");
         }
         job.with(|state| state.provisioner.journal.release_handle(handle, &id.volume));
+        if job.with(|state| state.provisioner.trial(&entry.claim.uid).is_some()) {
+            // Its room is free again, and must not count against the pod's next admission.
+            self.set_progress(Progress::Unsent);
+        }
         journal::close(job, id, Urgency::Now);
         journal::sync(job, id).await
     }

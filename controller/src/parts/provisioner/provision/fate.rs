@@ -19,6 +19,17 @@ pub(super) struct Facts {
     pub pv: Pv,
     /// Why the volume may hold data although its claim is gone.
     pub suspicion: Option<Suspicion>,
+    pub trial: InTrial,
+}
+
+/// What a trial of the claim's pod wants of the volume.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum InTrial {
+    No,
+    /// The pod's other volumes are still being made.
+    Undecided,
+    /// There was no room for one of them, or this is a stand-in that has served.
+    Unwanted,
 }
 
 /// How much of the claim's life this process has seen.
@@ -72,6 +83,8 @@ pub(super) enum Fate {
     Retain(Suspicion),
     /// Is deleted, with no PV.
     Discard,
+    /// Waits for the end of its trial.
+    Await,
     /// Is neither bound nor deleted. The entry stays open, and the request is repeated.
     Keep,
     /// Belongs to another PV. The entry ends.
@@ -98,6 +111,13 @@ pub(super) fn decide(facts: Facts) -> Fate {
         return Fate::Disown;
     }
     let is_empty = is_surely_empty(facts);
+    // A trial has a say only over a volume that could be deleted anyway.
+    match facts.trial {
+        _ if !is_empty || pv != Pv::Unwritten || fault.is_some() => {}
+        InTrial::Undecided => return Fate::Await,
+        InTrial::Unwanted => return Fate::Discard,
+        InTrial::No => {}
+    }
     let unless_empty = |fate| if is_empty { Fate::Discard } else { fate };
     match (pv, standing, fault) {
         (Pv::OtherHandle, ..) => Fate::GiveUp,
@@ -143,6 +163,7 @@ mod tests {
         is_in_reach: false,
         pv: Pv::Unwritten,
         suspicion: None,
+        trial: InTrial::No,
     };
 
     fn every_combination() -> Vec<Facts> {
@@ -170,6 +191,8 @@ mod tests {
         let all = vary(all, &[false, true], |f, is_in_reach| Facts { is_in_reach, ..f });
         let pvs = [Pv::Unwritten, Pv::MayExist, Pv::Refused, Pv::OnAnotherNode, Pv::OtherHandle];
         let all = vary(all, &pvs, |f, pv| Facts { pv, ..f });
+        let trials = [InTrial::No, InTrial::Undecided, InTrial::Unwanted];
+        let all = vary(all, &trials, |f, trial| Facts { trial, ..f });
         vary(all, &[None, Some(Suspicion::Age)], |f, suspicion| Facts { suspicion, ..f })
     }
 
@@ -219,12 +242,35 @@ mod tests {
     }
 
     #[test]
+    fn a_trial_holds_back_or_deletes_only_a_volume_that_is_surely_empty() {
+        for (trial, fate) in [(InTrial::Undecided, Fate::Await), (InTrial::Unwanted, Fate::Discard)]
+        {
+            let tried = Facts { trial, ..USUAL };
+            let cases = [
+                (tried, fate),
+                (Facts { standing: Gone, ..tried }, fate),
+                (Facts { history: History::OwnEntry, ..tried }, Fate::Write),
+                (Facts { history: History::Inherited, ..tried }, Fate::Write),
+                (Facts { policy: ReclaimPolicy::Retain, ..tried }, Fate::Write),
+                (Facts { handle: HandleUse::Retained, ..tried }, Fate::Write),
+                (Facts { handle: HandleUse::Taken, ..tried }, Fate::Disown),
+                (Facts { pv: Pv::MayExist, ..tried }, Fate::Write),
+                (Facts { pv: Pv::Refused, ..tried }, Fate::Keep),
+                (Facts { fault: Some(Fault::TooSmall), ..tried }, Fate::Discard),
+            ];
+            for (facts, fate) in cases {
+                assert_eq!(decide(facts), fate, "{facts:?}");
+            }
+        }
+    }
+
+    #[test]
     fn no_combination_of_facts_risks_data_or_strands_a_claim() {
         for facts in every_combination() {
             let (fate, is_gone) = (decide(facts), facts.standing == Gone);
             let has_pv = matches!(fate, Fate::Write | Fate::Retain(_));
             let is_safe = match fate {
-                Fate::Discard => {
+                Fate::Discard | Fate::Await => {
                     facts.history != History::Inherited
                         && facts.policy == ReclaimPolicy::Delete
                         && facts.handle == HandleUse::Free
@@ -245,6 +291,7 @@ mod tests {
                 || (facts.standing == Rescheduled && facts.is_in_reach))
                 && facts.fault.is_none()
                 && facts.handle != HandleUse::Taken
+                && (facts.trial == InTrial::No || !is_surely_empty(facts))
                 && matches!(facts.pv, Pv::Unwritten | Pv::MayExist);
             assert!(has_pv || !can_bind, "{facts:?} gives {fate:?}");
         }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use smol_str::SmolStr;
 
-use crate::base::names::{ALPHA_SELECTED_NODE, SELECTED_NODE};
-use crate::cache::Claim;
+use crate::base::names::{ALPHA_SELECTED_NODE, REFUSAL, SELECTED_NODE};
+use crate::cache::{Claim, Refusal};
 use crate::clients::cluster::{ErrorKind, ObjectId};
 use crate::engine::Job;
 use crate::model::queue::{Failure, Outcome, Problem};
@@ -26,15 +26,22 @@ pub(super) async fn after_grace(
     let failure = Failure::from(problem);
     match &claim.selected_node {
         Some(node) if at_once || job.failures > 0 => {
-            Err(hand_back(job, &claim.meta.id, node, failure).await)
+            Err(hand_back(job, &claim.meta.id, node, failure, None).await)
         }
         _ => Err(failure.retry_after(REGISTRATION_GRACE)),
     }
 }
 
-/// Hands a claim back because of `failure`, and returns the failure to report.
-pub async fn hand_back(job: &Job, claim: &ObjectId, node: &SmolStr, failure: Failure) -> Failure {
-    match unselect(job, claim, node).await {
+/// Hands a claim back because of `failure`, and returns the failure to report. In per-node mode,
+/// `refusal` is what the other instances are told.
+pub async fn hand_back(
+    job: &Job,
+    claim: &ObjectId,
+    node: &SmolStr,
+    failure: Failure,
+    refusal: Option<&Refusal>,
+) -> Failure {
+    match unselect(job, claim, node, refusal).await {
         Ok(()) => {
             failure.and("the scheduler will choose a node again").retry_after(SAME_NODE_PAUSE)
         }
@@ -42,7 +49,7 @@ pub async fn hand_back(job: &Job, claim: &ObjectId, node: &SmolStr, failure: Fai
     }
 }
 
-async fn unselect(job: &Job, id: &ObjectId, node: &SmolStr) -> Outcome {
+async fn unselect(job: &Job, id: &ObjectId, node: &SmolStr, refusal: Option<&Refusal>) -> Outcome {
     for _ in 0..MAX_CONFLICTS {
         let live = job.fetch_raw::<Claim>(&id.key).await?;
         let is_on_node = |claim: &Claim| {
@@ -54,7 +61,11 @@ async fn unselect(job: &Job, id: &ObjectId, node: &SmolStr) -> Outcome {
             return Ok(());
         };
         if let Some(annotations) = raw["metadata"]["annotations"].as_object_mut() {
-            annotations.retain(|name, _| name != SELECTED_NODE && name != ALPHA_SELECTED_NODE);
+            annotations.retain(|name, _| {
+                ![SELECTED_NODE, ALPHA_SELECTED_NODE, REFUSAL].contains(&&**name)
+            });
+            let text = refusal.and_then(|refusal| serde_json::to_string(refusal).ok());
+            annotations.extend(text.map(|text| (REFUSAL.to_owned(), text.into())));
         }
         match job.update::<Claim>(&claim.meta, &raw).await {
             Err(error) if error.kind == ErrorKind::Conflict => {}

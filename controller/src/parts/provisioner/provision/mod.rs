@@ -3,7 +3,8 @@
 //! `plan` decides. A first attempt goes through `request`, which reads what the claim refers to
 //! and opens a journal entry; from there on `create` works from the entry alone, so a replay
 //! after a crash takes the same path as the first call. `fate` decides what becomes of the volume
-//! that the driver returns, and `give_up` when a request is no longer repeated.
+//! that the driver returns, and `give_up` when a request is no longer repeated. `trial` makes
+//! the volumes of a pod wait for each other.
 
 mod conclude;
 mod consumer;
@@ -21,6 +22,7 @@ mod term_start;
 #[cfg(test)]
 mod tests;
 mod topology;
+mod trial;
 mod volume;
 
 use std::sync::Arc;

@@ -7,7 +7,7 @@ use chandler_crds::{Phase, Reason};
 use smol_str::SmolStr;
 
 use super::give_up::Wanted;
-use super::{Draft, Standing, Step, consumer, contest, topology};
+use super::{Draft, Standing, Step, consumer, contest, topology, trial};
 use crate::cache::capability::csi_mode;
 use crate::cache::{Binding, Claim, Class, Owner, SourceKind};
 use crate::clients::cluster::ObjectId;
@@ -54,6 +54,7 @@ fn resume(
         let message = "the previous leader may have left a DeleteVolume call running";
         return Err(Halt::blocked_for(left, Reason::AwaitingTakeover, message));
     }
+    trial::before_pv(view, &tracked.entry.claim.uid)?;
     view.driver_is_up()?;
     Ok(match claim.filter(|claim| Standing::of(Some(claim), &tracked.entry) != Standing::Gone) {
         Some(claim) => Work::new(step(wanted(view, claim, &tracked.entry)), intent(view, claim)),
@@ -77,6 +78,7 @@ fn wanted(view: &View, claim: &Arc<Claim>, entry: &Entry) -> Wanted {
 fn begin(view: &View, claim: &Arc<Claim>) -> Plan<Step> {
     let work = first_step(view, claim)?;
     if matches!(work.step, Step::Create(_)) {
+        trial::before_request(view, &claim.meta.id.uid)?;
         view.journal_is_clear_of(&view.settings.volume_name(&claim.meta.id.uid))?;
         view.driver_is_up()?;
     }
@@ -84,6 +86,11 @@ fn begin(view: &View, claim: &Arc<Claim>) -> Plan<Step> {
 }
 
 fn first_step(view: &View, claim: &Arc<Claim>) -> Plan<Step> {
+    // A per-node instance keeps such a claim only to admit it with the others of its pod.
+    let is_untouched = claim.provisioner.is_none() && claim.selected_node.is_none();
+    if view.settings.node.is_some() && is_untouched && claim.source.is_none() {
+        return Err(Halt::Idle);
+    }
     let class = our_class(view, claim)?;
     let volume_name = view.settings.volume_name(&claim.meta.id.uid);
     no_volume_yet(view, claim, &volume_name)?;

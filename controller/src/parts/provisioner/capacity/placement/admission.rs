@@ -1,12 +1,18 @@
 //! Admits all of a pod's claims to a node, or none of them.
 
+use std::sync::Arc;
+
 use chandler_crds::{Reason, format_size};
 use smol_str::SmolStr;
+use tokio::time::Instant;
 
-use crate::cache::{Claim, Coverage};
+use super::elsewhere::Elsewhere;
+use super::verdict::Facts;
+use crate::cache::{Claim, Coverage, Pod, ReclaimPolicy};
 use crate::clients::cluster::ObjectKey;
 use crate::engine::State;
-use crate::model::capacity::placement::demand::{Demand, Fit};
+use crate::model::capacity::Tracker;
+use crate::model::capacity::placement::demand::{ClaimDemand, Demand, Fit};
 use crate::model::capacity::placement::holds::Placement;
 use crate::model::queue::Problem;
 
@@ -22,7 +28,8 @@ pub enum Admission {
     /// Admission does not apply, or the claim has been admitted with another.
     Proceed,
     Admit(Placement),
-    Refuse(Placement, Problem),
+    /// By the figures there is no room. `verdict` says what follows.
+    Short(Placement, Problem),
 }
 
 /// Whether the CSIDriver has the scheduler check capacity, and we may watch pods.
@@ -35,21 +42,34 @@ pub fn applies(state: &State) -> bool {
         && cache.csi_drivers.named(&settings.driver).is_some_and(|driver| driver.storage_capacity)
 }
 
-pub fn judge(state: &State, claim: &Claim, node: &SmolStr) -> Admission {
+/// The Pending pods that use a claim, where pods are watched.
+pub fn cached_pods(state: &State, claim: &Claim) -> Vec<Arc<Pod>> {
+    let (cache, key) = (&state.cache, claim.meta.key());
+    let names = cache.indexes.pods_by_claim.get(key).take(MAX_PODS);
+    let keys = names.map(|name| ObjectKey::new(key.namespace.clone(), name.clone()));
+    keys.filter_map(|key| cache.pods.get(&key).cloned()).collect()
+}
+
+/// Whether an earlier request may have made the claim's volume, which the figures then count
+/// against it.
+fn may_have_volume(state: &State, claim: &Claim, node: &SmolStr) -> bool {
+    let volume = state.settings.volume_name(&claim.meta.id.uid);
+    let mut given_up = state.provisioner.journal.given_up_for(&volume, &claim.meta.id);
+    (claim.selected_node.is_some() && state.provisioner.predates_term(claim))
+        || given_up.any(|(_, tracked)| tracked.entry.selected_node.as_ref() == Some(node))
+}
+
+/// Judges a claim with the others of one of `pods`, which are those that use it.
+pub fn judge(state: &State, claim: &Claim, node: &SmolStr, pods: &[Arc<Pod>]) -> Admission {
     let (true, Some(tracker)) = (applies(state), &state.provisioner.capacity) else {
         return Admission::Proceed;
     };
     let Some(segment) = tracker.segments.of_node(node) else { return Admission::Proceed };
-    // An earlier request may have made the claim's volume, which the figures then count against it.
-    let volume = state.settings.volume_name(&claim.meta.id.uid);
-    let mut given_up = state.provisioner.journal.given_up_for(&volume, &claim.meta.id);
-    if state.provisioner.predates_term(claim)
-        || given_up.any(|(_, tracked)| tracked.entry.selected_node.as_ref() == Some(node))
-    {
+    if may_have_volume(state, claim, node) || tracker.trials.of(&claim.meta.id.uid).is_some() {
         return Admission::Proceed;
     }
     let mut refusal = None;
-    for (pod, demand) in demands(state, claim, node) {
+    for (pod, demand) in demands(state, tracker, claim, node, pods) {
         if !demand.needs.iter().any(|need| need.claim.meta.id == claim.meta.id) {
             return Admission::Proceed;
         }
@@ -61,25 +81,29 @@ pub fn judge(state: &State, claim: &Claim, node: &SmolStr) -> Admission {
             };
             Some(format!("{}, and node {node} {lack}", class_demand.describe()))
         });
-        let whose = pod.as_ref().map(|pod| format!("for pod {}, ", pod.name)).unwrap_or_default();
+        let whose =
+            pod.as_ref().map(|pod| format!("for pod {}, ", pod.meta.name())).unwrap_or_default();
         let placement = Placement { pod, demand, segment };
         let Some(lack) = lack else { return Admission::Admit(placement) };
         let problem = Problem::new(Reason::NoCapacity, format!("{whose}{lack}"));
-        refusal.get_or_insert(Admission::Refuse(placement, problem));
+        refusal.get_or_insert(Admission::Short(placement, problem));
     }
     refusal.unwrap_or(Admission::Proceed)
 }
 
 /// The demands of the pods that the node may have been selected for, or else the claim's own.
 /// The claim does not say which pod that was, so we take those with the fewest unselected claims.
-fn demands(state: &State, claim: &Claim, node: &SmolStr) -> Vec<(Option<ObjectKey>, Demand)> {
-    let (cache, key) = (&state.cache, claim.meta.key());
-    let names = cache.indexes.pods_by_claim.get(key).take(MAX_PODS);
-    let pods = names
-        .filter_map(|name| cache.pods.get(&ObjectKey::new(key.namespace.clone(), name.clone())))
-        .filter(|pod| pod.claim_count() <= MAX_CLAIMS);
-    let mut demands: Vec<_> =
-        pods.map(|pod| (Some(pod.meta.key().clone()), state.demand(pod.claims()))).collect();
+fn demands(
+    state: &State,
+    tracker: &Tracker,
+    claim: &Claim,
+    node: &SmolStr,
+    pods: &[Arc<Pod>],
+) -> Vec<(Option<Arc<Pod>>, Demand)> {
+    let demand =
+        |pod: &Pod| state.demand(pod.claims()).on_node(&state.cache, tracker, node).into_owned();
+    let pods = pods.iter().filter(|pod| pod.claim_count() <= MAX_CLAIMS);
+    let mut demands: Vec<_> = pods.map(|pod| (Some(pod.clone()), demand(pod))).collect();
     let count = |demand: &Demand, wanted: fn(Option<&SmolStr>, &SmolStr) -> bool| {
         demand.needs.iter().filter(|need| wanted(need.claim.selected_node.as_ref(), node)).count()
     };
@@ -89,7 +113,37 @@ fn demands(state: &State, claim: &Claim, node: &SmolStr) -> Vec<(Option<ObjectKe
     let fewest = demands.iter().map(|(_, demand)| unselected(demand)).min();
     demands.retain(|(_, demand)| Some(unselected(demand)) == fewest);
     if demands.is_empty() {
-        demands.push((None, state.demand(std::iter::once(key.clone()))));
+        demands.push((None, state.demand(std::iter::once(claim.meta.key().clone()))));
     }
     demands
+}
+
+/// What the verdict on a placement that is short rests on.
+pub fn facts(
+    state: &State,
+    tracker: &Tracker,
+    Placement { pod, demand, segment }: &Placement,
+    node: &SmolStr,
+    elsewhere: &Elsewhere,
+    now: Instant,
+) -> Facts {
+    let claims = || demand.needs.iter().map(|need| &need.claim);
+    let may_delete = |need: &ClaimDemand| {
+        let spec = tracker.classes.get(&need.class).and_then(|class| class.spec.as_ref().ok());
+        spec.is_some_and(|spec| spec.policy == ReclaimPolicy::Delete)
+    };
+    let mut accounts = demand.shape.accounts(&tracker.ledger, *segment).flatten();
+    Facts {
+        is_untried: pod.as_ref().is_some_and(|pod| {
+            tracker.is_untried(&pod.meta.key().namespace, &demand.shape, *segment)
+        }),
+        has_better_node: elsewhere.is_better(),
+        is_pool_busy: accounts.any(|account| account.reserved() > 0),
+        is_overdue: claims().any(|claim| tracker.refusals.is_overdue(&claim.meta.id.uid, now)),
+        has_journal: state.provisioner.journal.is_available(),
+        may_delete: demand.needs.iter().all(may_delete),
+        may_have_volume: claims().any(|claim| may_have_volume(state, claim, node)),
+        has_whole_history: claims()
+            .all(|claim| state.provisioner.has_watched_since(claim.meta.created())),
+    }
 }

@@ -2,5 +2,9 @@
 
 pub mod admission;
 pub mod admit;
+pub mod elsewhere;
 pub mod extender;
+pub mod follow;
 pub mod outlook;
+mod per_node;
+pub mod verdict;

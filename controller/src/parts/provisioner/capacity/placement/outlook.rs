@@ -8,15 +8,12 @@ use crate::model::capacity::Tracker;
 use crate::model::capacity::follow::allows;
 use crate::model::capacity::placement::demand::{ClassDemand, Demand, Fit};
 use crate::model::capacity::segments::SegmentId;
-use crate::model::queue::{Problem, Topic};
+use crate::model::queue::Problem;
 
 /// Why the scheduler cannot place a pod that has a claim of `class`, as far as storage tells.
 pub fn obstacle(view: &View, class: &Class, demand: &Demand) -> Option<Problem> {
     let name = class.meta.name();
     let tracker = view.capacity(name)?;
-    for class_demand in &demand.shape.0 {
-        view.depend_on(Topic::Capacity(class_demand.class.clone()));
-    }
     let has_segment = match tracker.ledger.class(name) {
         Some(accounts) => !accounts.by_segment.is_empty(),
         None => tracker.segments.iter().any(|(_, members)| allows(class, &members.labels)),
@@ -59,7 +56,13 @@ pub fn obstacle(view: &View, class: &Class, demand: &Demand) -> Option<Problem> 
     if classes().any(|(_, accounts)| accounts.unknown > 0) {
         return None;
     }
-    Some(Problem::new(Reason::NoCapacity, shortage(tracker, demand)))
+    let namespace = &demand.needs.first()?.claim.meta.key().namespace;
+    let trials = match tracker.failed_segments(namespace, &demand.shape).len() {
+        0 => String::new(),
+        1 => "; a trial has failed in 1 segment".to_owned(),
+        count => format!("; a trial has failed in {count} segments"),
+    };
+    Some(Problem::new(Reason::NoCapacity, shortage(tracker, demand) + &trials))
 }
 
 /// The figures, if they agree with a driver that says it has no room for a volume of `class`.

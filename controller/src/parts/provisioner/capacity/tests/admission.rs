@@ -1,12 +1,12 @@
 use chandler_crds::Reason;
 
 use super::*;
-use crate::cache::Volume;
+use crate::cache::{Node, Volume};
 use crate::clients::cluster::{ObjectId, ObjectKey};
-use crate::model::capacity::placement::holds::Placement;
-use crate::model::capacity::placement::steering::POD_LIMIT;
+use crate::model::capacity::placement::steering::{Detour, POD_LIMIT};
 use crate::model::queue::Key;
-use crate::parts::provisioner::capacity::placement::admission::{Admission, judge};
+use crate::parts::provisioner::capacity::placement::admission::{Admission, cached_pods, judge};
+use crate::parts::provisioner::capacity::placement::admit::settle;
 use crate::testing::{assert_starts, volume};
 
 impl Fixture {
@@ -21,7 +21,7 @@ impl Fixture {
 
     fn admission(&self, claim: &str, zone: &str) -> Admission {
         let claim = self.state.cache.claims.get(&ObjectKey::new("ns", claim)).unwrap();
-        judge(&self.state, claim, &format!("node-{zone}").into())
+        judge(&self.state, claim, &format!("node-{zone}").into(), &cached_pods(&self.state, claim))
     }
 
     /// Selects a node for a 4Gi claim, and acts on the verdict.
@@ -35,9 +35,13 @@ impl Fixture {
                     placement.demand.needs.iter().map(|need| need.claim.meta.name().as_str());
                 format!("admit {}", Vec::from_iter(names).join(" "))
             }
-            Admission::Refuse(placement, problem) => {
-                self.tracker().steer(&placement, now);
-                problem.message
+            Admission::Short(placement, problem) => {
+                let node = format!("node-{zone}").into();
+                match settle(&mut self.state, (placement, problem), &node, None, now) {
+                    Some(refused) => refused.problem.message,
+                    None if self.tracker().trials.is_empty() => "left to the driver".to_owned(),
+                    None => "trial".to_owned(),
+                }
             }
         }
     }
@@ -98,6 +102,7 @@ fn claims_of_two_classes_are_summed_only_if_they_share_a_pool() {
         let mut fixture = Fixture::with_pair([6, 16, 16]);
         fixture.put::<Class>(late_class("second", json!({ "parameters": parameters })));
         fixture.report("second", "a", 6, None);
+        fixture.report("second", "b", 16, None);
         fixture.claim("y", "second", 4, None);
         assert_starts(&fixture.select("x", "a", Instant::now()), expected);
     }
@@ -163,21 +168,21 @@ fn a_pod_is_not_steered_to_room_that_its_other_volume_cannot_reach() {
     fixture.put::<Volume>(volume(json!({ "spec": { "nodeAffinity": affinity } })));
     fixture.put::<Claim>(crate::testing::bound_claim(json!({})));
     fixture.pod("web", &["x", "y", "data-web-0"]);
-    assert_starts(&fixture.select("x", "a", Instant::now()), "for pod web");
-    assert_eq!(fixture.published("a"), (6 * GIB, None));
     assert!(fixture.waits("y").1.ends_with("free where the pod's other volumes are is 6Gi"));
+    assert_eq!(fixture.select("x", "a", Instant::now()), "trial");
 }
 
 /// For each second of an hour, whether steering is on while namespaces ask for it in turn.
 fn steering_over_an_hour(namespaces: u64) -> Vec<bool> {
     let (mut fixture, start) = (Fixture::with_pair([6, 16, 16]), Instant::now());
-    let Admission::Refuse(refused, _) = fixture.admission("x", "a") else { panic!("it fits") };
+    let Admission::Short(refused, _) = fixture.admission("x", "a") else { panic!("it fits") };
     let second = |second| {
         let now = start + seconds(second);
         fixture.upkeep(now);
         let namespace = second / 10 % namespaces;
-        let pod = Some(ObjectKey::new(format!("ns{namespace}"), format!("pod{second}")));
-        fixture.tracker().steer(&Placement { pod, demand: refused.demand.clone(), ..refused }, now);
+        let pod = ObjectKey::new(format!("ns{namespace}"), format!("pod{second}"));
+        let detour = Detour { shape: refused.demand.shape.clone(), only: None };
+        fixture.tracker().steer(&pod, detour, Vec::new(), now);
         fixture.published("a").1.is_some()
     };
     (0..3600).map(second).collect()
@@ -233,4 +238,121 @@ fn a_claim_that_the_driver_refuses_soon_gives_its_room_to_others() {
     assert_eq!(fixture.published("a").0, 2 * GIB);
     fixture.upkeep(now + seconds(20));
     assert_eq!(fixture.published("a").0, 6 * GIB);
+}
+
+#[test]
+fn only_a_node_that_the_pod_may_use_is_a_reason_to_refuse_it() {
+    let taint = |effect| json!({ "taints": [{ "key": "gpu", "value": "yes", "effect": effect }] });
+    let tolerates = |toleration| json!({ "tolerations": [toleration] });
+    let requires = |field: &str, key, operator, value| {
+        let term = json!({ field: [{ "key": key, "operator": operator, "values": [value] }] });
+        let required = json!({ "nodeSelectorTerms": [term] });
+        let affinity = json!({ "requiredDuringSchedulingIgnoredDuringExecution": required });
+        json!({ "affinity": { "nodeAffinity": affinity } })
+    };
+    let (cordon, none) = (json!({ "unschedulable": true }), json!({}));
+    let cases = [
+        (none.clone(), none.clone(), true),
+        (cordon.clone(), none.clone(), false),
+        (cordon, tolerates(json!({ "operator": "Exists" })), true),
+        (taint("NoSchedule"), none.clone(), false),
+        (taint("PreferNoSchedule"), none.clone(), true),
+        (taint("NoExecute"), tolerates(json!({ "key": "gpu", "value": "yes" })), true),
+        (taint("NoExecute"), tolerates(json!({ "key": "gpu", "value": "no" })), false),
+        (
+            taint("NoExecute"),
+            tolerates(json!({ "operator": "Exists", "effect": "NoSchedule" })),
+            false,
+        ),
+        (none.clone(), json!({ "nodeSelector": { "zone": "a" } }), false),
+        (none.clone(), requires("matchExpressions", "zone", "NotIn", "c"), false),
+        (none.clone(), requires("matchExpressions", "cores", "Gt", "4"), true),
+        (none.clone(), requires("matchExpressions", "cores", "Lt", "4"), false),
+        (none, requires("matchFields", "metadata.name", "In", "node-a"), false),
+    ];
+    for (node, rules, may_use) in cases {
+        let mut fixture = Fixture::with_pair([6, 3, 16]);
+        let metadata = json!({ "name": "node-c", "labels": { "zone": "c", "cores": "8" } });
+        fixture.put::<Node>(json!({ "metadata": metadata, "spec": node }));
+        fixture.put::<Pod>(merged(pod("web", &["x", "y"]), json!({ "spec": rules })));
+        let outcome = fixture.select("x", "a", Instant::now());
+        assert_eq!(outcome != "trial", may_use, "{node} {rules}: {outcome}");
+    }
+}
+
+#[test]
+fn a_pod_that_never_gets_to_the_better_node_is_tried_where_it_is() {
+    let (mut fixture, now) = (Fixture::with_pair([6, 16, 16]), Instant::now());
+    assert_starts(&fixture.select("x", "a", now), "for pod web");
+    assert_starts(&fixture.select("x", "a", now + POD_LIMIT - seconds(1)), "for pod web");
+    assert_eq!(fixture.select("x", "a", now + POD_LIMIT), "trial");
+}
+
+#[test]
+fn a_failed_trial_stands_until_the_figures_or_the_pod_change() {
+    let deleted_volume = |f: &mut Fixture| {
+        let zone_a = json!({ "key": "zone", "operator": "In", "values": ["a"] });
+        let required = json!({ "nodeSelectorTerms": [{ "matchExpressions": [zone_a] }] });
+        let pv = volume(json!({ "spec": { "nodeAffinity": { "required": required } } }));
+        f.put::<Volume>(pv.clone()).delete::<Volume>(pv);
+    };
+    let new_pod = |f: &mut Fixture| {
+        f.put::<Pod>(merged(pod("web", &["x", "y"]), json!({ "metadata": { "uid": "new" } })));
+    };
+    type Case = (fn(&mut Fixture), bool);
+    let cases: [Case; 6] = [
+        (|_| {}, false),
+        (|f| f.report("fast", "a", 5, None), false),
+        (|f| f.report("fast", "a", 7, None), true),
+        (|f| f.claim("y", "fast", 5, None), true),
+        (deleted_volume, true),
+        (new_pod, true),
+    ];
+    for (change, is_tried_again) in cases {
+        let (mut fixture, now) = (Fixture::with_pair([6, 7, 3]), Instant::now());
+        assert_eq!(fixture.select("x", "a", now), "trial");
+        fixture.tracker().fail_trial(&"x".into(), now);
+        fixture.upkeep(now);
+        assert!(fixture.select("x", "a", now).ends_with("the driver had no room for all of them"));
+        let maxima = ["a", "b"].map(|zone| fixture.published(zone).1);
+        assert_eq!(maxima, [Some(4 * GIB - 1), None]);
+        change(&mut fixture);
+        assert_eq!(fixture.select("x", "a", now) == "trial", is_tried_again);
+    }
+}
+
+#[test]
+fn a_claim_that_an_available_volume_suits_needs_no_room() {
+    let in_zone = |zone| {
+        let term =
+            json!({ "matchExpressions": [{ "key": "zone", "operator": "In", "values": [zone] }] });
+        json!({ "nodeAffinity": { "required": { "nodeSelectorTerms": [term] } } })
+    };
+    let cases = [
+        (json!({}), "admit x"),
+        (in_zone("a"), "admit x"),
+        (json!({ "csi": { "driver": "another" } }), "admit x"),
+        (json!({ "claimRef": { "namespace": "ns", "name": "y" } }), "admit x"),
+        (in_zone("b"), "for pod web"),
+        (json!({ "claimRef": { "namespace": "ns", "name": "other" } }), "for pod web"),
+        (json!({ "capacity": { "storage": "3Gi" } }), "for pod web"),
+        (json!({ "storageClassName": "other" }), "for pod web"),
+        (json!({ "volumeMode": "Block" }), "for pod web"),
+        (json!({ "accessModes": ["ReadOnlyMany"] }), "for pod web"),
+    ];
+    for (spec, expected) in cases {
+        let mut fixture = Fixture::with_pair([6, 16, 16]);
+        let offer = json!({ "claimRef": null, "capacity": { "storage": "4Gi" } });
+        let offer = volume(json!({ "spec": offer, "status": { "phase": "Available" } }));
+        fixture.put::<Volume>(merged(offer, json!({ "spec": spec })));
+        assert_starts(&fixture.select("x", "a", Instant::now()), expected);
+    }
+}
+
+#[test]
+fn a_pod_that_loses_a_race_for_the_better_node_is_steered_afresh() {
+    let (mut fixture, now) = (Fixture::with_pair([6, 3, 16]), Instant::now());
+    for (zone, elapsed) in [("a", seconds(0)), ("b", seconds(5)), ("a", POD_LIMIT)] {
+        assert_starts(&fixture.select("x", zone, now + elapsed), "for pod web");
+    }
 }

@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 use smol_str::SmolStr;
 
 use super::ExtenderError;
-use crate::cache::{Pod, Record};
+use crate::cache::WirePodClaims;
 use crate::clients::cluster::ObjectKey;
 
 /// A request is answered under the controller's lock, so its size has bounds.
@@ -74,7 +74,7 @@ impl<'a> Arguments<'a> {
         at_most(MAX_NAME_BYTES, metadata.name.len(), "bytes in the pod's name")?;
         at_most(MAX_POD_ITEMS, metadata.finalizers.len(), "finalizers")?;
         at_most(MAX_POD_ITEMS, spec.volumes.len(), "volumes")?;
-        let claims = read::<<Pod as Record>::Wire>(self.pod)?.into_claims();
+        let claims = read::<WirePodClaims>(self.pod)?.into_claims();
         at_most(MAX_CLAIMS, claims.len(), "claims")?;
         Ok(claims)
     }

@@ -16,6 +16,11 @@ use crate::engine::State;
 use crate::model::capacity::placement::demand::Fit;
 
 const MAX_SCORE: i64 = 10;
+/// With `pack`, the most for any node but the tightest. The scheduler's `StorageCapacityScoring`
+/// gives a roomier node up to 100 points more, and at the shipped weight this gap is worth as much.
+const PACK_RUNNER_UP: i64 = 5;
+/// Stands for what is left on a node where Available PVs serve all of the claims.
+const NO_ROOM_NEEDED: i64 = -1;
 
 /// Why a request gets no answer.
 #[derive(Debug, thiserror::Error)]
@@ -90,8 +95,9 @@ impl<'a> ExtenderRequest<'a> {
         let no_driver = format_smolstr!("node(s) did not run CSI driver {}", state.settings.driver);
         let mut texts = BTreeMap::new();
         let objection = |node: &SmolStr| {
+            let demand = demand.on_node(&state.cache, tracker, node);
             let Some(segment) = tracker.segments.of_node(node) else {
-                return Some(no_driver.clone());
+                return demand.needs.first().map(|_| no_driver.clone());
             };
             let (class_demand, lack) =
                 demand.shape.fits(&tracker.ledger, segment).find_map(|(class_demand, fit)| {
@@ -104,9 +110,20 @@ impl<'a> ExtenderRequest<'a> {
                     Some((class_demand, lack))
                 })?;
             let text = || format_smolstr!("node(s) {lack}: {}", class_demand.describe());
-            Some(texts.entry((&class_demand.class, lack)).or_insert_with(text).clone())
+            Some(texts.entry((class_demand.clone(), lack)).or_insert_with(text).clone())
         };
-        self.names.iter().map(objection).collect()
+        let mut objections: Vec<_> = self.names.iter().map(objection).collect();
+        // The sums alone must not keep a pod off every node.
+        if let (true, Some(claim)) = (objections.iter().all(Option::is_some), self.claims.first()) {
+            for (node, objection) in self.names.iter().zip(&mut objections) {
+                let shape = &demand.on_node(&state.cache, tracker, node).shape;
+                let segment = tracker.segments.of_node(node);
+                objection.take_if(|_| {
+                    segment.is_some_and(|id| tracker.is_untried(&claim.namespace, shape, id))
+                });
+            }
+        }
+        objections
     }
 
     pub(crate) fn filter(&self, objections: Vec<Option<SmolStr>>) -> FilterReply<'_> {
@@ -132,20 +149,28 @@ impl<'a> ExtenderRequest<'a> {
         let (false, Some(tracker)) = (demand.needs.is_empty(), &state.provisioner.capacity) else {
             return Vec::new();
         };
-        let leaves =
-            |node: &SmolStr| demand.shape.leaves(&tracker.ledger, tracker.segments.of_node(node)?);
+        let leaves = |node: &SmolStr| {
+            let demand = demand.on_node(&state.cache, tracker, node);
+            match demand.needs.is_empty() {
+                true => Some(NO_ROOM_NEEDED),
+                false => demand.shape.leaves(&tracker.ledger, tracker.segments.of_node(node)?),
+            }
+        };
         let left: Vec<_> = self.names.iter().map(leaves).collect();
-        let (least, most) = (left.iter().flatten().min(), left.iter().flatten().max());
+        let known = || left.iter().flatten().filter(|&&left| left != NO_ROOM_NEEDED);
+        let (least, most) = (known().min(), known().max());
         let (least, most) = (least.copied().unwrap_or(0), most.copied().unwrap_or(0));
         // From 1 up, so that any node with room outranks one of which nothing is known.
         let score = |left: i64| {
-            let behind = match state.settings.config.capacity.scoring {
-                Scoring::Spread => most - left,
-                Scoring::Pack => left - least,
+            let (behind, best) = match state.settings.config.capacity.scoring {
+                _ if left == NO_ROOM_NEEDED => return MAX_SCORE,
+                Scoring::Spread => (most - left, MAX_SCORE),
+                Scoring::Pack if left == least => return MAX_SCORE,
+                Scoring::Pack => (left - least, PACK_RUNNER_UP),
             };
             let steps =
-                i128::from(behind) * i128::from(MAX_SCORE - 1) / i128::from((most - least).max(1));
-            MAX_SCORE - steps as i64
+                i128::from(behind) * i128::from(best - 1) / i128::from((most - least).max(1));
+            best - steps as i64
         };
         let scores = self.names.iter().zip(left);
         scores.map(|(host, left)| HostScore { host, score: left.map_or(0, score) }).collect()
