@@ -128,17 +128,26 @@ fn of_provisioner(config: &Config, namespace: &str) -> Vec<Right> {
             .within(namespace)
             .named(namespace)
             .or_lose("after a crash, a deleted claim's volume is kept as a Retain PV"),
-        right("list watch", "nodes", "").or_lose(topology),
-        right("list watch", "csinodes", STORAGE).or_lose(topology),
         right("list watch", "volumeattachments", STORAGE)
             .or_lose("a deletion does not wait for the volume's detach"),
-        right("list watch", "pods", "")
-            .or_lose("no capacity admission, and no waiting pods in rows"),
         right("get", "volumesnapshots", SNAPSHOTS).or_lose(restores),
         right("get", "volumesnapshotcontents", SNAPSHOTS).or_lose(restores),
         right("list update", "volumesnapshots", SNAPSHOTS)
             .or_lose("a snapshot can be deleted while it is being restored"),
     ];
+    if config.node_deployment.is_none() {
+        rights.extend([
+            right("list watch", "nodes", "").or_lose(topology),
+            right("list watch", "csinodes", STORAGE).or_lose(topology),
+            right("list watch", "pods", "")
+                .or_lose("no capacity admission, and no waiting pods in rows"),
+        ]);
+    } else if config.capacity.admission {
+        rights.extend([
+            right("list", "nodes", "").or_lose("steering ignores cordons and selectors"),
+            right("list", "pods", "").or_lose("a pod's claims are not admitted together"),
+        ]);
+    }
     if config.capacity.admission {
         rights.push(right("list watch", "csidrivers", STORAGE).or_lose("no capacity admission"));
     }

@@ -65,6 +65,18 @@ fn a_missing_right_is_a_problem_only_if_it_is_required() {
 }
 
 #[test]
+fn a_per_node_instance_only_lists_pods_and_nodes() {
+    let (sample, _) = SAMPLE.split_once("        - name: resizer").unwrap();
+    let provisioner = "        - {name: provisioner, image: csi-provisioner, args: [--node-deployment], \
+                       env: [{name: NODE_NAME, value: n1}]}\n";
+    let roles = SAMPLE.split_once("\n---\n").unwrap().1;
+    let manifest = format!("{sample}{provisioner}---\n{roles}");
+    let text = check(&manifest, "").unwrap().text;
+    assert!(text.contains("list pods: a pod's claims are not admitted together"), "{text}");
+    assert!(!text.contains("csinodes") && !text.contains("watch nodes"), "{text}");
+}
+
+#[test]
 fn a_role_in_another_namespace_grants_nothing() {
     let moved =
         SAMPLE.replace("-leader-election,", "-leader-election, -leader-election-namespace=x,");

@@ -195,7 +195,7 @@ const CAPACITY: &[Flag] = &[
         boolean(v).map(|x| d.config.capacity.admission = x)
     })
     .default("true")
-    .help("Starts a pod's claims only if all of them fit. It needs to watch pods and CSIDrivers."),
+    .help("Starts a pod's claims only if all of them fit. It needs to read pods and CSIDrivers."),
     Flag::process("extender-scoring", Text("POLICY"), |d, v| {
         value::scoring(v).map(|x| d.config.capacity.scoring = x)
     })

@@ -28,6 +28,8 @@ pub enum Invariant {
     OnlyReclaimDeletes,
     /// A pod that does not fit causes no endless round of creates and deletes.
     FewTrials,
+    /// A pod gets all of its PVs or none. A fault can end a trial early, so only calm runs check it.
+    WholePods,
     /// No attachment without its VolumeAttachment.
     NoStrayAttachment,
     /// A volume is not unpublished from a node whose VolumeAttachment says that it is attached.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::backend::{DeadNode, ONE_DISK, TWO_DISKS};
+use super::backend::{DeadNode, ONE_DISK};
 use super::backup::{Backup, Origin, Replicas, copy_journal};
 use super::hardship::{MISTYPED, TOO_LARGE, add_mistyped_class, mend_class};
 use super::invariants::{Invariant, attachment_name, is_attached};
@@ -23,18 +23,18 @@ use super::world::{NODES, Shared, is_retained};
 const A: &str = NODES[0];
 const B: &str = NODES[1];
 /// Time for a call to time out and be repeated.
-const TWO_ATTEMPTS: Duration = Duration::from_secs(10);
+pub(super) const TWO_ATTEMPTS: Duration = Duration::from_secs(10);
 /// Outlasts every hold that has an end.
-const PATIENCE: Duration = Duration::from_secs(90);
+pub(super) const PATIENCE: Duration = Duration::from_secs(90);
 
-fn play(story: impl AsyncFnOnce(Shared) + Send) -> Outcome {
+pub(super) fn play(story: impl AsyncFnOnce(Shared) + Send) -> Outcome {
     let outcome = simulate(0, Weather::default, story);
     outcome.assert_sound();
     outcome
 }
 
 /// Fails the run, with its trace, unless `condition` comes to hold.
-async fn expect(world: &Shared, what: &str, condition: impl Fn() -> bool) {
+pub(super) async fn expect(world: &Shared, what: &str, condition: impl Fn() -> bool) {
     if !world.wait_for(PATIENCE, condition).await {
         world.lock().violate(Invariant::Served, format!("expected {what}"));
     }
@@ -120,46 +120,6 @@ fn no_pod_of_a_burst_is_pinned_to_a_node_that_cannot_hold_it() {
         let pods = ["one", "two", "three"].map(|name| create_pod(&world, name, &[2, 2]));
         expect(&world, "six bound claims", || pods.iter().flatten().all(Claim::is_bound)).await;
     });
-}
-
-#[test]
-fn pods_that_fit_only_across_disks_are_placed_and_one_that_does_not_fit_gets_nothing() {
-    let outcome = play(async |world| {
-        limit_capacity(&mut world.lock(), TWO_DISKS);
-        sleep(TWO_ATTEMPTS).await;
-        let too_large = create_pod(&world, "too-large", &[4, 4]);
-        sleep(Duration::from_mins(10)).await;
-        expect(&world, "no volume", || world.lock().backend.volumes.is_empty()).await;
-        let pods = ["one", "two", "three"].map(|name| create_pod(&world, name, &[3, 4]));
-        expect(&world, "six bound claims", || pods.iter().flatten().all(Claim::is_bound)).await;
-        expect(&world, "no PV", || too_large.iter().all(|claim| claim.pv().is_none())).await;
-    });
-    assert_eq!(outcome.volumes, 3 + 6, "each node has one failed trial");
-}
-
-#[test]
-fn a_trial_whose_other_request_is_never_answered_ends_by_the_clock() {
-    play(async |world| {
-        limit_capacity(&mut world.lock(), ONE_DISK);
-        sleep(TWO_ATTEMPTS).await;
-        let claims = create_pod(&world, "pod", &[TOO_LARGE, 2]);
-        expect(&world, "the small claim to be bound", || claims[1].is_bound()).await;
-    });
-}
-
-#[test]
-fn a_restored_pod_that_is_tried_keeps_its_volumes() {
-    for replicas in [Replicas::Restarted, Replicas::LeftRunning] {
-        play(async |world| {
-            limit_capacity(&mut world.lock(), TWO_DISKS);
-            sleep(TWO_ATTEMPTS).await;
-            let claims = create_pod(&world, "pod", &[3, 2]);
-            let backup = Backup::take(&mut world.lock());
-            expect(&world, "bound claims", || claims.iter().all(Claim::is_bound)).await;
-            backup.restore(&world, replicas).await;
-            sleep(PATIENCE).await;
-        });
-    }
 }
 
 #[test]

@@ -20,6 +20,7 @@ mod scenarios;
 mod scheduler;
 mod server;
 mod store;
+mod trial_scenarios;
 mod users;
 mod weather;
 mod world;

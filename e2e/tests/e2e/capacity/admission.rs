@@ -163,12 +163,14 @@ fn a_per_node_instance_that_may_not_list_pods_admits_each_claim_alone() -> Resul
     })
 }
 
-#[test]
-fn room_on_a_cordoned_node_is_no_reason_to_steer() -> Result<()> {
+fn room_on_a_cordoned_node_is_no_reason_to_steer(is_per_node: bool) -> Result<()> {
     Bed::test(async |bed| {
-        let _driver = small_and_large(bed, "60Gi").await?;
+        let driver = small_and_large(bed, "60Gi").await?;
         bed.patch(NODE, &bed.name("n1"), json!({"spec": {"unschedulable": true}})).await?;
-        let chandler = publisher(bed).start().await?;
+        let replicas = match is_per_node {
+            true => bed.start_on_each_node(&driver, publisher(bed)).await?,
+            false => vec![publisher(bed).start().await?],
+        };
         bed.published(2).await?;
         bed.create(bed.pod("web", &["a", "b"])).await?;
 
@@ -177,10 +179,21 @@ fn room_on_a_cordoned_node_is_no_reason_to_steer() -> Result<()> {
             Ok(bed.list(CAPACITY).await?.iter().all(|own| own["maximumVolumeSize"].is_null()))
         };
         stays(Duration::from_secs(2), "no object steers", is_unsteered).await?;
-        assert_eq!(chandler.metrics().await?.values("chandler_capacity_steered_pods", &[]), [0.0]);
+        let metrics = replicas[0].metrics().await?;
+        assert_eq!(metrics.values("chandler_capacity_steered_pods", &[]), [0.0]);
         bed.create(bed.claim("other", "local", "70Gi")).await?;
         bed.create(bed.pod("unrelated", &["other"])).await?;
         assert_eq!(placed(bed, "unrelated").await?, bed.name("n0"));
         Ok(())
     })
+}
+
+#[test]
+fn no_pod_is_steered_to_a_cordoned_node() -> Result<()> {
+    room_on_a_cordoned_node_is_no_reason_to_steer(false)
+}
+
+#[test]
+fn per_node_instances_steer_no_pod_to_a_cordoned_node() -> Result<()> {
+    room_on_a_cordoned_node_is_no_reason_to_steer(true)
 }

@@ -151,6 +151,43 @@ fn a_crash_in_mid_trial_loses_and_leaks_nothing() -> Result<()> {
     })
 }
 
+#[test]
+fn a_claim_that_leaves_its_node_in_mid_trial_leaves_no_other_pinned() -> Result<()> {
+    Bed::test(async |bed| {
+        let driver = nodes(bed, &[ONE_DISK]).await?;
+        let _chandler = serving(bed, publisher(bed)).await?;
+        bed.published(1).await?;
+        claims(bed, "local").await?;
+        let hold = driver.inject(Fault::on(Method::CreateVolume).hold_reply()).await?;
+        bed.create(unattended_pod(bed, "web", &["a", "b"])).await?;
+        waits_because(bed, "a", "NoCapacity", "2 claims need 13Gi").await?;
+        for claim in ["a", "b"] {
+            bed.patch(CLAIM, claim, selection(bed, "n0")).await?;
+        }
+        waits_because(bed, "b", "AwaitingTrial", "").await?;
+        wait("the larger volume", async || Ok(driver.volumes().await?.len() == 1)).await?;
+
+        bed.patch(CLAIM, "b", json!({"metadata": {"annotations": {SELECTED_NODE: null}}})).await?;
+        waits_because(bed, "b", "NoCapacity", "").await?;
+        driver.clear(hold).await?;
+        wait("its deletion", async || Ok(calls(&driver).await?.1 == 1)).await?;
+        bed.patch(CLAIM, "b", selection(bed, "n0")).await?;
+        bed.event_saying("a", "ProvisioningFailed", REFUSED).await?;
+        assert!(driver.volumes().await?.is_empty() && bed.list(VOLUME).await?.is_empty());
+        Ok(())
+    })
+}
+
+#[test]
+fn a_per_node_instance_gives_nothing_to_a_pod_that_does_not_fit() -> Result<()> {
+    Bed::test(async |bed| {
+        let driver = nodes(bed, &[ONE_DISK]).await?;
+        let instances = bed.start_on_each_node(&driver, publisher(bed)).await?;
+        pod(bed, "local", 1).await?;
+        is_refused_for_good(bed, &instances[0], &driver).await
+    })
+}
+
 /// As with the Go provisioner, one claim gets its volume, and the other is handed back.
 async fn the_driver_decides(bed: &Bed, driver: &RunningDriver) -> Result<()> {
     wait("a refusal", async || Ok(refusals(driver).await? > 0)).await?;

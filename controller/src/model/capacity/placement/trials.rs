@@ -37,6 +37,8 @@ pub enum Stage {
     Creating,
     /// The driver had no room for one of the volumes, and the others are being deleted.
     Failed,
+    /// One of the claims has left the node, and the volumes that were made are being deleted.
+    Withdrawn,
     /// All stand-ins were made, and are being deleted.
     Passed,
 }
@@ -154,6 +156,13 @@ impl Trials {
         }
     }
 
+    /// Undoes the trial of a claim that has left its node. A PV for another would pin their pod.
+    pub fn withdraw(&mut self, claim: &Uid, now: Instant) {
+        if let Some(trial) = self.advance(claim) {
+            trial.enter(Stage::Withdrawn, now);
+        }
+    }
+
     fn insert(&mut self, trial: Trial) {
         self.started += 1;
         for id in trial.ids() {
@@ -212,11 +221,11 @@ impl Tracker {
         self.refusals.note_failure(&trial.shape, trial.segment, failed);
     }
 
-    /// Ends a trial. The claims of one that failed are then judged afresh, and so refused.
+    /// Ends a trial. The claims of one that failed or was withdrawn are then judged afresh.
     /// After stand-ins that all fitted, the claims' own volumes are made in the same order.
     pub fn end_trial(&mut self, claim: &Uid, journal: &Book, now: Instant) {
         let Some(mut trial) = self.trials.remove(claim) else { return };
-        if trial.stage == Stage::Failed {
+        if matches!(trial.stage, Stage::Failed | Stage::Withdrawn) {
             trial.members.iter().for_each(|member| self.reset_hold(&member.claim.uid, journal));
         }
         // A driver may report the deleted volumes late.

@@ -28,7 +28,7 @@ pub(super) enum InTrial {
     No,
     /// The pod's other volumes are still being made.
     Undecided,
-    /// There was no room for one of them, or this is a stand-in that has served.
+    /// One of them cannot be made, or this is a stand-in that has served.
     Unwanted,
 }
 

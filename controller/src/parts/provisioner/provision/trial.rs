@@ -44,6 +44,7 @@ fn wait_for(trial: &Trial) -> Halt {
     let doing = match trial.stage {
         Stage::Creating => "the driver is asked for all of them before any gets a PV",
         Stage::Failed => "the driver had no room for all of them, and those made are being deleted",
+        Stage::Withdrawn => "one of them has left the node, and the volumes made are being deleted",
         Stage::Passed => "the driver had room for volumes of those sizes, which are being deleted",
     };
     let message = format!("{}; {doing}", trial.figures);
@@ -93,7 +94,7 @@ pub(super) fn standing(state: &State, claim: &Uid) -> InTrial {
     match state.provisioner.trial(claim).map(|trial| trial.stage) {
         // A crash would leak a volume that waits with no stored entry.
         Some(Stage::Creating) if state.provisioner.journal.is_available() => InTrial::Undecided,
-        Some(Stage::Failed | Stage::Passed) => InTrial::Unwanted,
+        Some(Stage::Failed | Stage::Withdrawn | Stage::Passed) => InTrial::Unwanted,
         Some(Stage::Creating) | None => InTrial::No,
     }
 }

@@ -12,6 +12,7 @@ use crate::cache::{Claim, Coverage, Pod, ReclaimPolicy};
 use crate::clients::cluster::ObjectKey;
 use crate::engine::State;
 use crate::model::capacity::Tracker;
+use crate::model::capacity::accounting::account::Account;
 use crate::model::capacity::placement::demand::{ClaimDemand, Demand, Fit};
 use crate::model::capacity::placement::holds::Placement;
 use crate::model::queue::Problem;
@@ -75,7 +76,10 @@ pub fn judge(state: &State, claim: &Claim, node: &SmolStr, pods: &[Arc<Pod>]) ->
         }
         let lack = demand.shape.fits(&tracker.ledger, segment).find_map(|(class_demand, fit)| {
             let lack = match fit {
-                Fit::Short(free) => format!("has {} free", format_size(free)),
+                Fit::Short(free) => {
+                    let accounts = tracker.ledger.class(&class_demand.class)?;
+                    describe_room(free, accounts.by_segment.get(&segment)?)
+                }
                 Fit::AboveMaximum(most) => format!("takes no volume over {}", format_size(most)),
                 Fit::Leaves(_) | Fit::Unknown | Fit::NotOffered => return None,
             };
@@ -89,6 +93,18 @@ pub fn judge(state: &State, claim: &Claim, node: &SmolStr, pods: &[Arc<Pod>]) ->
         refusal.get_or_insert(Admission::Short(placement, problem));
     }
     refusal.unwrap_or(Admission::Proceed)
+}
+
+/// Names what is reserved, since the backend's own tools show more as free.
+fn describe_room(free: i64, account: &Account) -> String {
+    let free = format_size(free);
+    match account.report {
+        Some(report) if account.reserved() > 0 => {
+            let [reported, reserved] = [report.available, account.reserved()].map(format_size);
+            format!("has {free} free ({reported} reported, less {reserved} reserved)")
+        }
+        _ => format!("has {free} free"),
+    }
 }
 
 /// The demands of the pods that the node may have been selected for, or else the claim's own.

@@ -81,13 +81,12 @@ pub async fn admit<'a>(job: &'a Job, claim: &Claim) -> Result<Option<Admitted<'a
 
 async fn find_pods(job: &Job, claim: &Claim) -> Vec<Arc<Pod>> {
     if job.settings().node.is_some() {
-        let is_held = job.context.with_tracker(|own| own.holds.contains(&claim.meta.id.uid));
-        // A claim that was admitted with another needs no second look at its pod.
-        return if is_held == Some(true) {
-            Vec::new()
-        } else {
-            per_node::pods_using(job, claim).await
-        };
+        // Admission has no say over a claim that has its room already, or binds at once.
+        let alone = job.with(|state| state.demand(std::iter::once(claim.meta.key().clone())));
+        if alone.needs.is_empty() {
+            return Vec::new();
+        }
+        return per_node::pods_using(job, claim).await;
     }
     if job.with(|state| lacks_pod(state, claim)) {
         sleep(POD_DELAY).await;

@@ -34,13 +34,12 @@ pub fn with_trials(state: &mut State, change: impl FnOnce(&mut Tracker)) {
 fn claim_changed(tracker: &mut Tracker, delta: &Delta<Claim>, now: Instant) {
     let (old, new) = (delta.old.as_deref(), delta.new.as_deref());
     if let Some(old) = old {
-        let stays = new.is_some_and(|new| {
-            new.meta.id == old.meta.id
-                && new.volume.is_none()
-                && (old.selected_node.is_none() || old.selected_node == new.selected_node)
-        });
-        if !stays {
-            tracker.trials.call_off(&old.meta.id.uid);
+        match new.filter(|new| new.meta.id == old.meta.id && new.volume.is_none()) {
+            None => tracker.trials.call_off(&old.meta.id.uid),
+            Some(new) if old.selected_node.is_some() && old.selected_node != new.selected_node => {
+                tracker.trials.withdraw(&old.meta.id.uid, now);
+            }
+            Some(_) => {}
         }
     }
     match (old.and_then(handed_back), new.and_then(handed_back)) {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Once};
 use std::time::Duration;
 
+use chandler_crds::DRIVER_LABEL;
 use smol_str::SmolStr;
 use tokio::time::Instant;
 use tracing::{debug, warn};
@@ -16,6 +17,8 @@ use crate::clients::cluster::{Api, ApiError, Query, Resource};
 use crate::engine::{Job, State};
 use crate::model::capacity::placement::demand::{ClassDemand, Shape};
 use crate::model::capacity::placement::holds::Placement;
+use crate::parts::provisioner::capacity::publishing::publish::MANAGED_BY_LABEL;
+use crate::parts::provisioner::capacity::publishing::templates;
 
 /// How long one search may take, and how many pages of 500 objects it reads.
 const SEARCH_TIMEOUT: Duration = Duration::from_secs(5);
@@ -92,9 +95,12 @@ pub async fn elsewhere(job: &Job, claim: &Claim, placement: &Placement) -> Elsew
     else {
         return Elsewhere::Nothing;
     };
+    // A template stands for a node that does not exist.
+    let labels =
+        format!("{DRIVER_LABEL}={},{MANAGED_BY_LABEL}!={}", settings.driver, templates::MANAGER);
     let query = Query {
         namespace: publish.namespace.as_str().into(),
-        labels: Some(format!("{}={}", chandler_crds::DRIVER_LABEL, settings.driver)),
+        labels: Some(labels),
         ..Query::all(Resource::CAPACITIES)
     };
     let mut search = Search {

@@ -3,4 +3,4 @@
 pub mod owner;
 pub mod pools;
 pub mod publish;
-mod templates;
+pub mod templates;

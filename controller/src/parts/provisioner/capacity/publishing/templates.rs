@@ -27,7 +27,7 @@ use crate::model::queue::Now;
 
 const TEMPLATE_NODE_LABEL: &str = "cluster-autoscaler.kubernetes.io/template-node";
 /// Not the Go provisioner's value, under which it would delete an object that matches no segment.
-const MANAGER: &str = "chandler-template";
+pub const MANAGER: &str = "chandler-template";
 /// A per-node instance waits up to this long, and then mostly finds that another has acted.
 const MAX_JITTER_MILLIS: u64 = 3000;
 

@@ -114,7 +114,7 @@ fn admitted_claims_keep_their_room_until_they_leave_the_node() {
     assert_eq!(fixture.select("x", "a", now), "admit x y");
     assert_eq!(
         fixture.select("rival", "a", now),
-        "a claim needs 4Gi of class fast, and node node-a has 2Gi free"
+        "a claim needs 4Gi of class fast, and node node-a has 2Gi free (10Gi reported, less 8Gi reserved)"
     );
     assert_eq!(fixture.select("y", "a", now), "proceed");
     fixture.upkeep(now + seconds(60));
