@@ -1,5 +1,7 @@
 //! Metrics and health over plain HTTP, as on the sidecars' `--http-endpoint`.
 
+use std::convert::Infallible;
+use std::future::pending;
 use std::net::TcpListener;
 use std::sync::Arc;
 use std::{io, thread};
@@ -9,19 +11,51 @@ use axum::http::header::CONTENT_TYPE;
 use axum::http::{StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use chandler_controller::Handle;
+use chandler_controller::{Handle, Hub};
 use prometheus_client::encoding::prometheus_text;
 use prometheus_client::registry::Registry;
 
 /// Named checks, each with the reason for which it fails.
 pub type Checks = Vec<(&'static str, Result<(), String>)>;
 
+/// What the probes ask.
+#[derive(Clone)]
+pub(crate) enum Subject {
+    Controller(Handle),
+    /// A hub with no controller beside it.
+    Hub(Hub),
+}
+
+impl Subject {
+    pub(crate) fn liveness(&self) -> Checks {
+        match self {
+            Self::Controller(handle) => liveness(handle),
+            // A hub that stops working ends the process.
+            Self::Hub(_) => Vec::new(),
+        }
+    }
+
+    pub(crate) fn readiness(&self) -> Checks {
+        match self {
+            Self::Controller(handle) => handle.readiness(),
+            Self::Hub(hub) => vec![("caches", hub.readiness())],
+        }
+    }
+
+    async fn watch_over(&self) -> Infallible {
+        match self {
+            Self::Controller(handle) => handle.run_watchdog().await,
+            Self::Hub(_) => pending().await,
+        }
+    }
+}
+
 /// Serves `router` and runs the watchdog, until the process ends. They get a thread of their own,
 /// so that they can report a controller whose thread is stuck.
 pub(crate) fn spawn(
     listeners: Vec<TcpListener>,
     router: &Router,
-    handle: Handle,
+    subject: Subject,
 ) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     for listener in listeners {
@@ -30,20 +64,24 @@ pub(crate) fn spawn(
         runtime.spawn(axum::serve(listener, router.clone()).into_future());
     }
     let health = thread::Builder::new().name("health".to_owned());
-    health.spawn(move || runtime.block_on(handle.run_watchdog())).map(drop)
+    health.spawn(move || runtime.block_on(subject.watch_over())).map(drop)
 }
 
 /// The routes. None of them waits for the controller.
 pub fn router(metrics_path: String, registry: Arc<Registry>, handle: Handle) -> Router {
-    let probe = |checks: fn(&Handle) -> Checks| {
-        let handle = handle.clone();
-        get(move || async move { report(&checks(&handle)) })
+    routes(metrics_path, registry, &Subject::Controller(handle))
+}
+
+pub(crate) fn routes(metrics_path: String, registry: Arc<Registry>, subject: &Subject) -> Router {
+    let probe = |checks: fn(&Subject) -> Checks| {
+        let subject = subject.clone();
+        get(move || async move { report(&checks(&subject)) })
     };
     Router::new()
-        .route("/healthz", probe(liveness))
-        .route("/healthz/leader-election", probe(liveness))
-        .route("/livez", probe(liveness))
-        .route("/readyz", probe(Handle::readiness))
+        .route("/healthz", probe(Subject::liveness))
+        .route("/healthz/leader-election", probe(Subject::liveness))
+        .route("/livez", probe(Subject::liveness))
+        .route("/readyz", probe(Subject::readiness))
         // The path comes from the user, and a route would read `{` or `:` in it as a pattern.
         .fallback(get(move |uri: Uri| async move {
             match uri.path() == metrics_path {

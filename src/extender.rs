@@ -6,23 +6,23 @@ use axum::extract::{DefaultBodyLimit, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Json, Response};
 use axum::routing::post;
-use chandler_controller::{ExtenderError, ExtenderRequest, Handle};
+use chandler_controller::{ExtenderError, ExtenderRequest, Hub};
 
 /// What the scheduler's `urlPrefix` ends with.
 pub const PREFIX: &str = "/extender";
 
 /// The `filter` and `prioritize` verbs.
-pub fn routes(handle: Handle) -> Router {
+pub fn routes(hub: Hub) -> Router {
     let verbs = Router::new().route("/filter", post(filter)).route("/prioritize", post(prioritize));
-    Router::new().nest(PREFIX, verbs).layer(DefaultBodyLimit::disable()).with_state(handle)
+    Router::new().nest(PREFIX, verbs).layer(DefaultBodyLimit::disable()).with_state(hub)
 }
 
-async fn filter(State(handle): State<Handle>, body: Bytes) -> Response {
-    answer(&body, |request| Json(handle.filter(request)).into_response())
+async fn filter(State(hub): State<Hub>, body: Bytes) -> Response {
+    answer(&body, |request| Json(hub.filter(request)).into_response())
 }
 
-async fn prioritize(State(handle): State<Handle>, body: Bytes) -> Response {
-    answer(&body, |request| Json(handle.prioritize(request)).into_response())
+async fn prioritize(State(hub): State<Hub>, body: Bytes) -> Response {
+    answer(&body, |request| Json(hub.prioritize(request)).into_response())
 }
 
 fn answer(body: &[u8], reply: impl FnOnce(&ExtenderRequest) -> Response) -> Response {

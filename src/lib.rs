@@ -1,5 +1,6 @@
 //! The `chandler` binary: its flags, and the wiring between the controller and the API server.
 
+mod api;
 pub mod check;
 pub mod cluster;
 pub mod diagnostics;

@@ -33,11 +33,23 @@ fn dispatch(program: Program, args: &[String], env: &Environment) -> Result<Exit
             let outcome = check::run(&check::Options::parse_from(args), env)?;
             print(&outcome.text).map(|code| if outcome.passed { code } else { ExitCode::FAILURE })
         }
-        _ => match flags::parse_tuned(program, args, env)? {
-            (Request::Help, _) => print(&flags::help(program)),
-            (Request::Version, _) => print(&format!("{program} {}\n", env!("CARGO_PKG_VERSION"))),
-            (Request::Run(settings), tuning) => serve(*settings, tuning, env),
-        },
+        (Program::Chandler, [command, args @ ..]) if command == "hub" => {
+            obey(program, flags::parse_hub(args, env)?, flags::hub_help, env)
+        }
+        _ => obey(program, flags::parse_tuned(program, args, env)?, || flags::help(program), env),
+    }
+}
+
+fn obey(
+    program: Program,
+    (request, tuning): (Request, Option<Tuning>),
+    help: impl Fn() -> String,
+    env: &Environment,
+) -> Result<ExitCode> {
+    match request {
+        Request::Help => print(&help()),
+        Request::Version => print(&format!("{program} {}\n", env!("CARGO_PKG_VERSION"))),
+        Request::Run(settings) => serve(*settings, tuning, env),
     }
 }
 

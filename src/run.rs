@@ -11,21 +11,18 @@ use std::sync::Arc;
 use std::{fs, io, process};
 
 use anyhow::{Context, Result, anyhow, bail};
-use axum::Router;
-use axum::routing::get;
-use chandler_apiserver::{
-    Builder, CertificateSource, DEFAULT_SHUTDOWN_DELAY, Limits, ManagedCertificate, Server,
-};
-use chandler_controller::{Controller, Handle};
-use chandler_crds::Sinks;
+use chandler_controller::config::Config;
+use chandler_controller::{ApiScope, Controller, Outbox, Reporter};
 use prometheus_client::registry::Registry;
 use tokio::runtime::{self, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use crate::flags::{ApiSettings, Certificate, Endpoint, Environment, Note, Settings, Tuning};
-use crate::{cluster, diagnostics, listen, process_metrics, unregister};
+use crate::api::UnboundApi;
+use crate::diagnostics::Subject;
+use crate::flags::{Endpoint, Environment, Note, Settings, Sharing, Tuning};
+use crate::{cluster, diagnostics, listen, process_metrics};
 
 /// Two, so that one long list cannot hold up discovery.
 const API_THREADS: usize = 2;
@@ -38,7 +35,9 @@ pub fn run(settings: Settings, env: &Environment) -> Result<()> {
 /// Like [`run`], but also takes the [`Tuning`] that [`crate::flags::parse_tuned`] returns.
 pub fn run_tuned(mut settings: Settings, tuning: Option<Tuning>, env: &Environment) -> Result<()> {
     let tuning = tuning.unwrap_or_else(|| Tuning::default_for(&settings.controller));
-    check_socket(&settings.controller.csi_socket)?;
+    if tuning.sharing != Sharing::Hub {
+        check_socket(&settings.controller.csi_socket)?;
+    }
     let cluster = cluster::configure(&settings.cluster, env)?;
     let namespace = settings.namespace.take();
     settings.controller.namespace = namespace.unwrap_or_else(|| cluster.default_namespace.clone());
@@ -61,30 +60,43 @@ async fn serve(
 ) -> Result<()> {
     let Settings { controller: config, api, http_endpoints, metrics_path, notes, .. } = settings;
     let shutdown = watch_signals()?;
-    let parts = config.parts.iter().map(|part| part.as_str()).collect::<Vec<_>>().join(",");
-    let namespace = config.namespace.clone();
-
     let mut registry = Registry::default();
     process_metrics::register(&mut registry);
-    let unregister = api.clone().filter(|api| api.unregister_with_namespace);
-    let mut api = api.map(|api| api_builder(api, &namespace, &mut registry));
-    let sinks = api.as_mut().map(sinks);
     let requests = cluster::RequestMetrics::register(&mut registry);
-    let client = cluster::measured_client(&cluster, requests.clone())?;
-    let mut controller = Controller::new(config, client, sinks, &mut registry)
-        .with_event_refresh(tuning.event_refresh)
-        .with_resize_timeout(tuning.resize_timeout)
-        .with_modify_timeout(tuning.modify_timeout)
-        .with_pool_metrics(tuning.pool_metrics);
-    if let Some(api) = &mut api {
-        controller = controller.with_pools(api.serve());
-    }
-    let (handle, registry) = (controller.handle(), Arc::new(registry));
-    let server = api.map(|api| bind_api(api, &handle, &registry)).transpose()?;
-    let router = diagnostics::router(metrics_path, registry, handle.clone());
-    diagnostics::spawn(bind_http(&http_endpoints)?, &router, handle)?;
+    let connect = || cluster::measured_client(&cluster, requests.clone());
 
-    let version = env!("CARGO_PKG_VERSION");
+    let node = config.node_deployment.as_ref().map(|deployment| deployment.node_name.as_str());
+    let (outbox, reporter) = match &tuning.sharing {
+        Sharing::Report { group } => {
+            let outbox = Outbox::for_reporter(node);
+            // With a client of its own, so that no report shares a connection with an operation.
+            let reporter = (Reporter::new(outbox.clone(), group, &mut registry), connect()?);
+            (Some(outbox), Some(reporter))
+        }
+        Sharing::Alone | Sharing::ClusterWide => (api.is_some().then(Outbox::for_hub), None),
+        Sharing::Hub => (None, None),
+    };
+    let controller = match tuning.sharing {
+        Sharing::Hub => None,
+        _ => Some(controller(config.clone(), &tuning, connect()?, outbox.as_ref(), &mut registry)),
+    };
+    let handle = controller.as_ref().map(Controller::handle);
+    let scope = if tuning.sharing == Sharing::Alone { ApiScope::Driver } else { ApiScope::Cluster };
+    let local = handle.clone().zip(outbox);
+    let api = api.map(|api| UnboundApi::new(api, scope, &config, local, &mut registry));
+
+    let subject =
+        handle.map(Subject::Controller).or(api.as_ref().map(|api| Subject::Hub(api.hub())));
+    let (subject, registry) = (subject.context("a hub needs --secure-port")?, Arc::new(registry));
+    let api = api.map(|api| api.bind(&subject, &registry)).transpose()?;
+    let router = diagnostics::routes(metrics_path, registry, &subject);
+    diagnostics::spawn(bind_http(&http_endpoints)?, &router, subject)?;
+
+    let parts = match controller {
+        Some(_) => Vec::from_iter(config.parts.iter().map(|part| part.as_str())).join(","),
+        None => "hub".to_owned(),
+    };
+    let (version, namespace) = (env!("CARGO_PKG_VERSION"), config.namespace);
     info!(version, parts, namespace, server = %cluster.cluster_url, "starting");
     for note in notes {
         match note {
@@ -93,27 +105,53 @@ async fn serve(
         }
     }
 
+    if let Some((reporter, client)) = reporter {
+        tokio::spawn(async move { reporter.run(client).await });
+    }
     let stop_api = CancellationToken::new();
-    let api = server.zip(runtime).map(|(server, runtime)| {
+    let api = api.zip(runtime).map(|(api, runtime)| {
         let (stop, shutdown) = (stop_api.clone(), shutdown.clone());
         runtime.spawn(async move {
-            // If the API server stops with an error, shut the controller down so that the pod
-            // restarts.
+            // If the API stops with an error, shut the controller down so that the pod restarts.
             let _drain = shutdown.drop_guard();
-            let client = cluster::measured_client(&cluster, requests)?;
-            if let Some(api) = unregister {
-                tokio::spawn(unregister::with_namespace(client.clone(), namespace, api));
-            }
-            server.run(client, stop).await.map_err(|error| anyhow!("{error}"))
+            api.run(cluster::measured_client(&cluster, requests)?, stop).await
         })
     });
-    let outcome = controller.run(shutdown).await.map_err(|error| anyhow!("{error}"));
+    let outcome = match controller {
+        Some(controller) => controller.run(shutdown).await.map_err(|error| anyhow!("{error}")),
+        None => {
+            shutdown.cancelled().await;
+            Ok(())
+        }
+    };
     // Stop the API only after the controller: the Service sends discovery here until the pod is
     // gone.
     stop_api.cancel();
     match api {
         Some(api) => outcome.and(api.await.context("the API server failed")?),
         None => outcome,
+    }
+}
+
+fn controller(
+    mut config: Config,
+    tuning: &Tuning,
+    client: kube::Client,
+    outbox: Option<&Outbox>,
+    registry: &mut Registry,
+) -> Controller {
+    // With no Lease to carry it, the address would only make the parts write an epoch for nobody.
+    if config.parts.iter().all(|&part| config.part(part).election.is_none()) {
+        config.api_address = None;
+    }
+    let controller = Controller::new(config, client, outbox.map(Outbox::sinks), registry)
+        .with_event_refresh(tuning.event_refresh)
+        .with_resize_timeout(tuning.resize_timeout)
+        .with_modify_timeout(tuning.modify_timeout)
+        .with_pool_metrics(tuning.pool_metrics);
+    match outbox {
+        Some(outbox) => controller.with_pools(outbox.pools()).with_own_row(outbox.own_row()),
+        None => controller,
     }
 }
 
@@ -162,45 +200,4 @@ fn bind_http(endpoints: &[Endpoint]) -> Result<Vec<TcpListener>> {
         info!(address = %listener.local_addr()?, "serving metrics and health");
     }
     Ok(listeners)
-}
-
-fn api_builder(api: ApiSettings, namespace: &str, registry: &mut Registry) -> Builder {
-    let certificate = match api.certificate {
-        Certificate::Files { cert, key } => CertificateSource::Files { certificate: cert, key },
-        Certificate::Managed { secret } => CertificateSource::Managed(ManagedCertificate {
-            namespace: namespace.to_owned(),
-            secret,
-            service: api.service,
-        }),
-    };
-    let config = chandler_apiserver::Config {
-        group: api.group,
-        listen: listen::address(api.bind_address, api.port),
-        certificate,
-        limits: Limits::default(),
-        shutdown_delay: DEFAULT_SHUTDOWN_DELAY,
-    };
-    Server::builder(config, registry)
-}
-
-fn sinks(api: &mut Builder) -> Sinks {
-    Sinks {
-        capacities: api.serve(),
-        provisions: api.serve(),
-        operations: api.serve(),
-        segments: api.serve(),
-        queues: api.serve(),
-    }
-}
-
-fn bind_api(api: Builder, handle: &Handle, registry: &Arc<Registry>) -> Result<Server> {
-    let (ready, live, registry) = (handle.clone(), handle.clone(), Arc::clone(registry));
-    let metrics = get(move || async move { diagnostics::metrics(&registry) });
-    api.readiness(move || ready.readiness())
-        .liveness(move || diagnostics::liveness(&live))
-        .leader(handle.leader_address())
-        .routes(crate::extender::PREFIX, crate::extender::routes(handle.clone()))
-        .local_routes("/metrics", Router::new().route("/metrics", metrics))
-        .bind()
-        .map_err(|error| anyhow!("{error}"))
 }

@@ -19,7 +19,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::auth::ClientChain;
 use crate::error_reporter::ErrorReporter;
-use crate::handler::Handler;
+use crate::handler::{Handler, REPORTERS};
 use crate::limiter::{FairLimiter, Flow};
 use crate::limits::Limits;
 use crate::metrics::Limit;
@@ -103,7 +103,8 @@ async fn serve(
     let service = service_fn(|request| {
         info.used.store(true, Ordering::Relaxed);
         let (handler, info) = (handler.clone(), info.clone());
-        async move { Ok::<_, Infallible>(handler.handle(request, info).await) }
+        // Unboxed, this future would stay in memory for as long as its reply streams.
+        Box::pin(async move { Ok::<_, Infallible>(handler.handle(request, info).await) })
     });
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
     tokio::select! {
@@ -147,7 +148,8 @@ async fn idle(info: &Arc<ConnectionInfo>, period: Duration) {
 
 fn protocol(limits: &Limits, info: &ConnectionInfo, http2: bool) -> auto::Builder<TokioExecutor> {
     // A standby sends everything over one connection.
-    let streams = if info.is_replica { limits.watchers + limits.requests } else { STREAMS };
+    let all = limits.watchers + limits.requests + REPORTERS;
+    let streams = if info.is_replica { all } else { STREAMS };
     // Bodies that wait for memory must not use up the connection's window, or they would block the
     // bodies that are being read.
     let uploads = u32::try_from(limits.requests).unwrap_or(u32::MAX).saturating_add(1);

@@ -37,6 +37,26 @@ const STREAM_WINDOW: u32 = 64 << 10;
 const CONNECTION_WINDOW: u32 = 1 << 30;
 /// Names the caller's flow. It is trusted only from another replica.
 const TENANT_HEADER: &str = "x-chandler-tenant";
+/// Names the node that the caller's credential names. It too is trusted only from another replica.
+const NODE_HEADER: &str = "x-chandler-node";
+
+/// What the leader learns of a forwarded request's caller.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Origin {
+    pub flow: Flow,
+    pub node: Option<String>,
+}
+
+impl Origin {
+    /// As a standby has passed it on.
+    pub fn forwarded(headers: &HeaderMap) -> Self {
+        let text = |name| Some(String::from_utf8_lossy(headers.get(name)?.as_bytes()).into_owned());
+        Self {
+            flow: text(TENANT_HEADER).map_or(Flow::Exempt, Flow::Tenant),
+            node: text(NODE_HEADER),
+        }
+    }
+}
 
 type Sender = SendRequest<Full<Bytes>>;
 
@@ -62,11 +82,11 @@ impl Forwarder {
         &self,
         address: &str,
         request: &Parts,
-        flow: &Flow,
+        origin: &Origin,
         body: Bytes,
     ) -> Result<Response<Incoming>, ApiError> {
         let exchange = async {
-            let request = outgoing(request, flow, body).map_err(io::Error::other)?;
+            let request = outgoing(request, origin, body).map_err(io::Error::other)?;
             self.sender(address).await?.send_request(request).await.map_err(io::Error::other)
         };
         let outcome = tokio::select! {
@@ -157,8 +177,8 @@ async fn connect(address: &str, identity: &TlsIdentity) -> io::Result<Sender> {
     Ok(sender)
 }
 
-/// The request with only the headers that shape its reply, and its tenant.
-fn outgoing(request: &Parts, flow: &Flow, body: Bytes) -> http::Result<Request<Full<Bytes>>> {
+/// The request with only the headers that shape its reply, and its origin.
+fn outgoing(request: &Parts, origin: &Origin, body: Bytes) -> http::Result<Request<Full<Bytes>>> {
     let target = request.uri.path_and_query().map_or("/", |target| target.as_str());
     let mut builder =
         Request::builder().method(&request.method).uri(format!("https://leader{target}"));
@@ -167,18 +187,13 @@ fn outgoing(request: &Parts, flow: &Flow, body: Bytes) -> http::Result<Request<F
             builder = builder.header(&name, value);
         }
     }
-    if let Flow::Tenant(tenant) = flow {
+    if let Flow::Tenant(tenant) = &origin.flow {
         builder = builder.header(TENANT_HEADER, tenant);
     }
-    builder.body(Full::new(body))
-}
-
-/// The flow that a request forwarded by a standby counts against.
-pub(crate) fn flow(headers: &HeaderMap) -> Flow {
-    match headers.get(TENANT_HEADER).and_then(|tenant| tenant.to_str().ok()) {
-        Some(tenant) => Flow::Tenant(tenant.to_owned()),
-        None => Flow::Exempt,
+    if let Some(node) = &origin.node {
+        builder = builder.header(NODE_HEADER, node);
     }
+    builder.body(Full::new(body))
 }
 
 /// The lines that `chunk` completes. What follows the last of them stays in `partial`.
@@ -201,10 +216,14 @@ mod tests {
             .header("authorization", "Bearer secret")
             .header("x-remote-user", "someone")
             .header(TENANT_HEADER, "another")
+            .header(NODE_HEADER, "another")
             .header("accept", "application/json");
+        let request = request.body(()).unwrap().into_parts().0;
+        let known = Origin { flow: Flow::Tenant("a".into()), node: Some("n1".into()) };
+        let forwarded = outgoing(&request, &known, Bytes::new()).unwrap();
+        assert_eq!(Origin::forwarded(forwarded.headers()), known);
         let forwarded =
-            outgoing(&request.body(()).unwrap().into_parts().0, &Flow::Exempt, Bytes::new())
-                .unwrap();
+            outgoing(&request, &Origin { flow: Flow::Exempt, node: None }, Bytes::new()).unwrap();
         assert_eq!(forwarded.uri().path_and_query().unwrap(), "/apis/g/v/rows?watch=1");
         assert_eq!(forwarded.headers().keys().collect::<Vec<_>>(), [header::ACCEPT]);
     }

@@ -1,4 +1,4 @@
-//! A read-only Kubernetes aggregated API server for rows held in memory.
+//! A Kubernetes aggregated API server for rows held in memory.
 //!
 //! It serves get, list and watch for any [`chandler_crds::Served`] type, and knows nothing of
 //! where the rows come from. A request passes through these modules:
@@ -6,7 +6,7 @@
 //! ```text
 //! connection -> handler -> request (parse) -> auth -+-> read -> store    the leader
 //!    tls                                            +-> forward          a standby
-//!                                                   +-> documents, health
+//!                                                   +-> documents, health, mounted routes, reports
 //! ```
 
 mod auth;

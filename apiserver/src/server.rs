@@ -7,7 +7,11 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
-use chandler_crds::{Served, VERSION};
+use bytes::Bytes;
+use chandler_crds::report::ReportCall;
+use chandler_crds::{Portable, RowStore, Served, StoreSource, VERSION};
+use futures::stream::BoxStream;
+use kube::core::Status;
 use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 use tokio::time::sleep;
@@ -17,13 +21,13 @@ use crate::auth::{Authenticator, Authorizer};
 use crate::connection;
 use crate::documents::Documents;
 use crate::forward::Forwarder;
-use crate::handler::{Handler, Mount};
+use crate::handler::{Handler, Mount, REPORTERS, ReportTaker};
 use crate::health::{Check, Checks};
 use crate::limiter::FairLimiter;
 use crate::limits::Limits;
 use crate::metrics::{Limit, Metrics};
 use crate::request::selector::label::is_subdomain;
-use crate::store::{Store, UntypedStore};
+use crate::store::{MergedStore, Store, UntypedStore};
 use crate::tls::{
     self, CertificateError, CertificateFiles, CertificateSource, Keyring, ManagedCertificate,
     Manager,
@@ -75,9 +79,18 @@ pub struct Builder {
     metrics: Metrics,
     stores: Vec<Arc<UntypedStore>>,
     mounts: Vec<Mount>,
+    reports: Option<ReportTaker>,
     liveness: Checks,
     readiness: Checks,
     leader: watch::Receiver<Option<String>>,
+}
+
+impl StoreSource for Builder {
+    fn store<T: Portable>(&mut self) -> Arc<dyn RowStore<T>> {
+        let store = MergedStore::new(&self.config.group);
+        self.stores.push(store.untyped.clone());
+        Arc::new(store)
+    }
 }
 
 impl Builder {
@@ -112,6 +125,18 @@ impl Builder {
     /// Like [`Self::routes`], but each replica answers for itself.
     pub fn local_routes(self, prefix: &'static str, router: Router) -> Self {
         self.mount(prefix, router, false)
+    }
+
+    /// Gives the requests of reporting instances to `take`, which returns the lines of its reply.
+    /// Callers are authorized for the subresource, and a standby sends them on to the leader.
+    pub fn reports(
+        self,
+        take: impl Fn(ReportCall) -> Result<BoxStream<'static, Bytes>, Box<Status>>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        Self { reports: Some(Box::new(take)), ..self }
     }
 
     fn mount(mut self, prefix: &'static str, router: Router, forwarded: bool) -> Self {
@@ -173,6 +198,8 @@ impl Builder {
             ),
             uploads: Uploads::new(&limits, &metrics),
             mounts: self.mounts,
+            reports: self.reports,
+            reporters: FairLimiter::unmetered("reporters", REPORTERS),
             liveness: self.liveness,
             readiness: self.readiness,
             stop: CancellationToken::new(),
@@ -208,6 +235,7 @@ impl Server {
             metrics: Metrics::register(registry),
             stores: Vec::new(),
             mounts: Vec::new(),
+            reports: None,
             liveness: Box::new(Vec::new),
             readiness: Box::new(Vec::new),
             leader: watch::channel(None).1,

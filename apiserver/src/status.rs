@@ -14,6 +14,13 @@ use crate::store::Version;
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct ApiError(Box<Status>);
 
+impl From<Box<Status>> for ApiError {
+    fn from(mut status: Box<Status>) -> Self {
+        status.message = sanitize(&status.message, 2048);
+        if matches!(status.code, 429 | 503) { Self(status).retry_soon() } else { Self(status) }
+    }
+}
+
 impl ApiError {
     fn new(code: u16, reason: &str, message: &str) -> Self {
         Self(Status::failure(&sanitize(message, 2048), reason).with_code(code).boxed())

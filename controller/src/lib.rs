@@ -1,12 +1,13 @@
 //! Chandler's provisioner, attacher, resizer and capacity tracker.
 //!
-//! The modules are layers, and each imports only from those below it: `runtime`, `parts`, `engine`,
-//! `model`, `cache`, `clients` and `base`. `docs/architecture.md` says what each one holds.
+//! The modules are layers, and each imports only from those below it: `live`, `runtime`, `parts`,
+//! `engine`, `model`, `cache`, `clients` and `base`. `docs/architecture.md` says what each one holds.
 
 mod base;
 mod cache;
 mod clients;
 mod engine;
+mod live;
 mod model;
 mod parts;
 mod runtime;
@@ -21,5 +22,6 @@ pub use cache::settings::DEFAULT_EVENT_REFRESH;
 pub use clients::driver;
 #[doc(hidden)]
 pub use clients::election;
+pub use live::{ApiScope, Hub, Outbox, Reporter};
 pub use parts::provisioner::{ExtenderError, ExtenderRequest, FilterReply, HostScore, OwnerError};
 pub use runtime::{Controller, Error, Handle};

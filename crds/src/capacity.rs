@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::segment::{topology_cell, topology_values_cell};
 use crate::served::metadata_accessors;
-use crate::{Cell, Column, LastError, Live, Scope, Served, format_age};
+use crate::{Cell, Column, LastError, Live, Portable, Scope, Served, format_age};
 
 /// CSIStorageCapacity tells how much storage is free for one StorageClass in one topology
 /// segment, allowing for the volumes that are being created.
@@ -37,7 +37,7 @@ pub struct CSIStorageCapacity {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CapacityStatus {
-    /// The CSI driver that this Chandler serves.
+    /// The CSI driver.
     pub driver: String,
     /// What the driver last reported as available.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -100,6 +100,8 @@ impl Served for CSIStorageCapacity {
         Column::text("Polled", "How long ago the driver last answered."),
         Column::text("Reported", "What the driver last reported.").wide(),
         Column::text("Topology", "The segment's labels.").wide(),
+        Column::DRIVER,
+        Column::SOURCE,
         Column::text("Error", "Why polls fail.").wide(),
     ];
     const FIELDS: &[&str] = &["storageClassName", "status.driver", "status.state"];
@@ -131,6 +133,8 @@ impl Served for CSIStorageCapacity {
             Cell::optional(status.polled.get().map(|at| format_age(now.duration_since(at)))),
             Cell::size(status.reported.as_ref()),
             topology_cell(labels),
+            status.driver.as_str().into(),
+            Cell::source(&self.metadata),
             Cell::optional(
                 status
                     .last_error
@@ -138,5 +142,15 @@ impl Served for CSIStorageCapacity {
                     .map(|error| format!("{}: {}", error.code, error.message)),
             ),
         ]
+    }
+}
+
+impl Portable for CSIStorageCapacity {
+    fn figure(&self) -> Live<i64> {
+        self.status.polled.map(|time| Some(time.as_millisecond()))
+    }
+
+    fn set_figure(&mut self, figure: &Live<i64>) {
+        self.status.polled = figure.map(|time| Timestamp::from_millisecond(time).ok());
     }
 }

@@ -5,6 +5,7 @@
 //! is the one kind that is stored in the cluster.
 
 mod capacity;
+mod controller;
 mod format;
 pub mod journal;
 mod live;
@@ -13,14 +14,17 @@ mod pool;
 mod provision;
 pub mod quantity;
 mod reason;
+pub mod report;
 mod segment;
 mod served;
 mod sink;
+mod store;
 pub mod text;
 mod volume_operation;
 mod work_queue;
 
 pub use capacity::{CSIStorageCapacity, CapacityState, CapacityStatus};
+pub use controller::{ControllerSpec, ControllerState, ControllerStatus, StorageController};
 pub use format::{format_age, format_size};
 pub use journal::ProvisionJournal;
 pub use live::Live;
@@ -33,6 +37,7 @@ pub use reason::Reason;
 pub use segment::{SegmentSpec, SegmentStatus, TopologySegment};
 pub use served::{Cell, Column, ColumnType, Scope, Served};
 pub use sink::{RowSink, Sinks};
+pub use store::{Portable, RowStore, StoreSource};
 pub use volume_operation::{ClaimReference, OperationType, VolumeOperation, VolumeOperationSpec};
 pub use work_queue::{WorkQueue, WorkQueueSpec, WorkQueueStatus};
 
@@ -44,6 +49,9 @@ pub const VERSION: &str = "v1alpha1";
 pub const CATEGORY: &str = "chandler";
 /// The label that names the driver on every row, journal and native capacity object.
 pub const DRIVER_LABEL: &str = "csi.storage.k8s.io/drivername";
+/// The annotation that says where a row of a cluster-wide API came from: `controller`, `node/NAME`,
+/// `cluster`, or `csistoragecapacity/NAMESPACE/NAME`.
+pub const SOURCE_ANNOTATION: &str = "chandler.dev/source";
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

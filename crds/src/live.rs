@@ -20,6 +20,15 @@ impl<T> Live<T> {
     pub fn get(&self) -> Option<T> {
         self.0.as_ref().and_then(|read| read())
     }
+
+    /// The same figure in another form.
+    pub(crate) fn map<U>(&self, convert: fn(T) -> Option<U>) -> Live<U>
+    where
+        T: 'static,
+        U: 'static,
+    {
+        self.0.clone().map_or_else(Live::default, |read| Live::new(move || convert(read()?)))
+    }
 }
 
 impl<T> Default for Live<T> {

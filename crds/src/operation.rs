@@ -98,6 +98,14 @@ impl OperationStatus {
         }
     }
 
+    pub(crate) fn figure(&self) -> Live<i64> {
+        self.position.map(|position| position.try_into().ok())
+    }
+
+    pub(crate) fn set_figure(&mut self, figure: &Live<i64>) {
+        self.position = figure.map(|position| position.try_into().ok());
+    }
+
     /// The cell of [`Self::NEXT`].
     pub(crate) fn next_cell(&self, now: Timestamp) -> Cell {
         let next = match (self.phase, &self.next_retry_time) {

@@ -11,7 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::segment::{topology_cell, topology_values_cell};
 use crate::served::metadata_accessors;
-use crate::{Cell, ClaimReference, Column, Scope, Served, format_age, format_size, quantity};
+use crate::{
+    Cell, ClaimReference, Column, Portable, Scope, Served, format_age, format_size, quantity,
+};
 
 /// StoragePool tells how full the storage is that one or more StorageClasses draw on in one
 /// topology segment. The row carries the segment's labels, so a label selector finds it.
@@ -176,6 +178,7 @@ impl Served for StoragePool {
         Column::text("Namespaces", "The namespaces that use most.").wide(),
         Column::text("Topology", "The segment's labels.").wide(),
         Column::text("Message", "Why the state is not Fresh.").wide(),
+        Column::DRIVER,
     ];
     const FIELDS: &[&str] = &["spec.driver", "status.state"];
 
@@ -210,9 +213,12 @@ impl Served for StoragePool {
             Cell::optional(joined(&namespaces)),
             topology_cell(spec.labels.iter()),
             Cell::optional(status.message.as_deref()),
+            spec.driver.as_str().into(),
         ]
     }
 }
+
+impl Portable for StoragePool {}
 
 #[cfg(test)]
 mod tests {

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::served::metadata_accessors;
-use crate::{Cell, Column, OperationStatus, Scope, Served};
+use crate::{Cell, Column, Live, OperationStatus, Portable, Scope, Served};
 
 /// Provision tells why a PersistentVolumeClaim is not bound yet. It has the claim's namespace
 /// and name, and goes when the claim is bound or deleted.
@@ -27,7 +27,7 @@ pub struct Provision {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ProvisionSpec {
-    /// The CSI driver that this Chandler serves.
+    /// The claim's provisioner, as a rule a CSI driver. Empty while the claim has none.
     pub driver: String,
     /// The claim's StorageClass.
     pub storage_class_name: String,
@@ -37,7 +37,7 @@ pub struct ProvisionSpec {
     /// The node that the scheduler chose for the claim's pod.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub selected_node: Option<String>,
-    /// The name that the PersistentVolume gets.
+    /// The name that the PersistentVolume gets. Empty if no Chandler instance serves the claim.
     pub volume_name: String,
     /// The object that the volume is filled from.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -85,6 +85,8 @@ impl Served for Provision {
         OperationStatus::REASON,
         Column::AGE.wide(),
         Column::text("Pods", "Pending pods that use the claim.").wide(),
+        Column::DRIVER,
+        Column::SOURCE,
         OperationStatus::MESSAGE,
     ];
     const FIELDS: &[&str] = &[
@@ -122,7 +124,19 @@ impl Served for Provision {
             status.reason.as_str().into(),
             Cell::age(&self.metadata, now),
             Cell::optional((!pods.is_empty()).then(|| pods.join(","))),
+            Cell::optional(Some(&self.spec.driver).filter(|name| !name.is_empty())),
+            Cell::source(&self.metadata),
             status.message.as_str().into(),
         ]
+    }
+}
+
+impl Portable for Provision {
+    fn figure(&self) -> Live<i64> {
+        self.status.operation.figure()
+    }
+
+    fn set_figure(&mut self, figure: &Live<i64>) {
+        self.status.operation.set_figure(figure);
     }
 }

@@ -123,6 +123,22 @@ reasons! {
         => "Look for it in the backend, and delete it only if no PersistentVolume in any cluster uses it. This row goes by itself.",
     AwaitingTrial: "The figures cannot tell whether all of a pod's claims fit, so the driver is asked for all before any gets a PersistentVolume."
         => "Wait until the next retry time; kubectl get provisions shows the pod's other claims.",
+    NoClass: "The claim names no StorageClass, the cluster has no default, and no PersistentVolume matches."
+        => "Create the claim again with a class from kubectl get storageclass, or ask an administrator to mark one as the default.",
+    NoMatchingVolume: "The claim can only bind an existing PersistentVolume, and none matches."
+        => "Ask an administrator for a PersistentVolume that matches, or create the claim again with a class that makes volumes.",
+    DriverNotInstalled: "Nothing in the cluster shows that the class's driver is installed."
+        => "Ask an administrator to install the driver or correct the class, or create the claim again with another class.",
+    ProvisionerError: "A provisioner that does not report to this API has written a warning on the claim."
+        => "Run kubectl describe on the claim for its other events, and show them to an administrator if the fault is not in the claim.",
+    NotServed: "No Chandler instance that this API hears from serves the claim."
+        => "Another provisioner may still serve it. If this lasts, ask an administrator to check the driver's controller.",
+    AwaitingReport: "The instance that serves the claim has yet to report it."
+        => "Wait; if this lasts, ask an administrator to read that instance's log.",
+    ControllerSilent: "The instance that runs the operation no longer reports."
+        => "The work may be going on all the same. If this lasts, ask an administrator to check kubectl get storagecontrollers.",
+    Unrecognized: "A newer instance has reported a reason that this API's version does not have."
+        => "Read the message, and ask an administrator to upgrade the instance that serves the API.",
 }
 
 impl std::fmt::Display for Reason {

@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::served::metadata_accessors;
-use crate::{Cell, Column, Scope, Served};
+use crate::{Cell, Column, Portable, Scope, Served};
 
 /// TopologySegment is a set of nodes that have the same values for the driver's topology keys.
 /// The row carries those labels too, so a label selector finds it.
@@ -27,7 +27,7 @@ pub struct TopologySegment {
 /// Which segment a row stands for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SegmentSpec {
-    /// The CSI driver that this Chandler serves.
+    /// The CSI driver.
     pub driver: String,
     /// The driver's topology keys, with the values that the segment's nodes have.
     pub labels: BTreeMap<String, String>,
@@ -60,6 +60,7 @@ impl Served for TopologySegment {
         Column::text("Size", "The summed capacity of those volumes."),
         Column::integer("Pending", "How many claims are on their way to the segment."),
         Column::text("Topology", "The segment's labels.").wide(),
+        Column::DRIVER,
     ];
     const FIELDS: &[&str] = &["spec.driver"];
 
@@ -78,9 +79,12 @@ impl Served for TopologySegment {
             Cell::size(Some(&self.status.volume_bytes)),
             Cell::Integer(self.status.pending_claims.into()),
             topology_cell(self.spec.labels.iter()),
+            self.spec.driver.as_str().into(),
         ]
     }
 }
+
+impl Portable for TopologySegment {}
 
 /// The values alone, which is what tells segments apart in a narrow table.
 pub(crate) fn topology_values_cell<'a>(

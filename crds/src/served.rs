@@ -75,6 +75,10 @@ impl Column {
     pub const NAME: Self = Self::new("Name", ColumnType::Name, "The name of the row.");
     /// The time since the row's creation.
     pub const AGE: Self = Self::text("Age", "How long ago the row appeared.");
+    /// Where the row came from.
+    pub(crate) const SOURCE: Self = Self::text("Source", "Where the row came from.").wide();
+    /// The row's driver.
+    pub(crate) const DRIVER: Self = Self::text("Driver", "The CSI driver.").wide();
 
     /// A column of text.
     pub const fn text(name: &'static str, description: &'static str) -> Self {
@@ -128,6 +132,12 @@ impl Cell {
 
     pub(crate) fn name(metadata: &ObjectMeta) -> Self {
         Self::optional(metadata.name.as_deref())
+    }
+
+    pub(crate) fn source(metadata: &ObjectMeta) -> Self {
+        let source =
+            metadata.annotations.as_ref().and_then(|all| all.get(crate::SOURCE_ANNOTATION));
+        source.map_or("controller", String::as_str).into()
     }
 
     pub(crate) fn age(metadata: &ObjectMeta, now: Timestamp) -> Self {

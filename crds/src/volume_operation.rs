@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::served::metadata_accessors;
-use crate::{Cell, Column, OperationStatus, Scope, Served};
+use crate::{Cell, Column, Live, OperationStatus, Portable, Scope, Served};
 
 /// VolumeOperation is an attach, detach, expansion, modification, deletion or cleanup that has
 /// not finished. It goes when the work is done.
@@ -26,7 +26,7 @@ pub struct VolumeOperation {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct VolumeOperationSpec {
-    /// The CSI driver that this Chandler serves.
+    /// The CSI driver.
     pub driver: String,
     /// What is to be done.
     #[serde(rename = "type")]
@@ -100,6 +100,7 @@ impl Served for VolumeOperation {
         Column::AGE.wide(),
         Column::text("Type", "What is to be done. The name starts with it too.").wide(),
         Column::text("Volume", "The PersistentVolume.").wide(),
+        Column::DRIVER,
         OperationStatus::MESSAGE,
     ];
     const FIELDS: &[&str] = &[
@@ -142,7 +143,18 @@ impl Served for VolumeOperation {
             Cell::age(&self.metadata, now),
             self.spec.operation_type.as_str().into(),
             Cell::optional(self.spec.volume_name.as_deref()),
+            self.spec.driver.as_str().into(),
             self.status.message.as_str().into(),
         ]
+    }
+}
+
+impl Portable for VolumeOperation {
+    fn figure(&self) -> Live<i64> {
+        self.status.figure()
+    }
+
+    fn set_figure(&mut self, figure: &Live<i64>) {
+        self.status.set_figure(figure);
     }
 }

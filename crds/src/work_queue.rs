@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::served::metadata_accessors;
-use crate::{Cell, Column, Scope, Served, format_age};
+use crate::{Cell, Column, Portable, Scope, Served, format_age};
 
 /// WorkQueue counts the operations of one pool of workers. Its changes are coalesced, so it may
 /// be up to a second behind.
@@ -25,7 +25,7 @@ pub struct WorkQueue {
 /// Which queue a row stands for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct WorkQueueSpec {
-    /// The CSI driver that this Chandler serves.
+    /// The CSI driver.
     pub driver: String,
     /// The work that the queue holds, such as provision or attach.
     pub queue: String,
@@ -63,7 +63,8 @@ impl Served for WorkQueue {
         Column::integer("Blocked", "Operations that wait for another object."),
         Column::text("Oldest", "The longest present wait for a worker."),
         Column::integer("Workers", "How many operations may run at once."),
-        Column::text("Driver", "The CSI driver.").wide(),
+        Column::DRIVER,
+        Column::SOURCE,
     ];
     const FIELDS: &[&str] = &["spec.driver", "spec.queue"];
 
@@ -90,6 +91,9 @@ impl Served for WorkQueue {
             ),
             Cell::Integer(self.spec.workers.into()),
             self.spec.driver.as_str().into(),
+            Cell::source(&self.metadata),
         ]
     }
 }
+
+impl Portable for WorkQueue {}

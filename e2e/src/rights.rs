@@ -86,6 +86,22 @@ impl Rights {
         rights
     }
 
+    /// All that a hub needs, given its certificate.
+    pub fn hub() -> Self {
+        Self::default()
+            .with_local("coordination.k8s.io", "leases", "get list watch create update")
+            .cluster_wide()
+    }
+
+    /// Adds what `--cluster-wide` needs.
+    #[must_use]
+    pub fn cluster_wide(self) -> Self {
+        self.with("", "persistentvolumeclaims persistentvolumes pods nodes events", "list watch")
+            .with(STORAGE, "storageclasses csidrivers csinodes csistoragecapacities", "list watch")
+            .with("authentication.k8s.io", "tokenreviews", "create")
+            .with("authorization.k8s.io", "subjectaccessreviews", "create")
+    }
+
     /// What the sample roles of these sidecars grant, without their opt-in rules.
     pub fn stock(sidecars: &[Sidecar]) -> Self {
         let leases = "get list watch create update delete";

@@ -13,7 +13,7 @@ use chandler_controller::config::{
 
 use super::settings::{
     ApiSettings, Certificate, ClusterSettings, Endpoint, Environment, LogFormat, Note, Settings,
-    Tuning,
+    Sharing, Tuning,
 };
 use super::{Error, Program, gates, value};
 
@@ -86,6 +86,8 @@ pub(super) struct ApiDraft {
     pub cert_file: Option<PathBuf>,
     pub key_file: Option<PathBuf>,
     pub unregister: bool,
+    pub reports: bool,
+    pub is_cluster_wide: bool,
 }
 
 fn refuse<T>(why: impl Into<String>) -> Result<T, Error> {
@@ -114,8 +116,9 @@ impl Draft {
             self.config.capacity.publish = self.publish.finish(env)?;
             self.config.node_deployment = self.per_node.finish(env)?;
         }
+        let sharing = self.api.sharing()?;
         let api = self.finish_api(env)?;
-        let tuning = self.finish_tuning();
+        let tuning = self.finish_tuning(sharing);
         let lease_namespace = self.each.values().find_map(|part| part.lease_namespace.as_deref());
         let namespace = (env.get("POD_NAMESPACE").or(env.get("NAMESPACE")))
             .or(env.account_namespace.as_deref())
@@ -182,7 +185,7 @@ impl Draft {
     }
 
     /// As in the Go resizer, a `--timeout` that is given wins over the two narrower flags.
-    fn finish_tuning(&mut self) -> Tuning {
+    fn finish_tuning(&mut self, sharing: Sharing) -> Tuning {
         let has_timeout = self.each.get(&Part::Resizer).is_some_and(|part| part.has_timeout);
         let timeout = self.config.resizer.common.timeout;
         let mut choose = |flag: &str, given: Option<Duration>| {
@@ -197,11 +200,13 @@ impl Draft {
             resize_timeout: choose("--resize-timeout", self.resize_timeout),
             modify_timeout: choose("--modify-timeout", self.modify_timeout),
             pool_metrics: self.pool_metrics,
+            sharing,
         }
     }
 
     fn finish_api(&mut self, env: &Environment) -> Result<Option<ApiSettings>, Error> {
         let api = std::mem::take(&mut self.api);
+        let group = api.group();
         let service = api.service.unwrap_or_else(|| "chandler".to_owned());
         let certificate = match (api.cert_file, api.key_file, api.secret) {
             (Some(cert), Some(key), None) => Certificate::Files { cert, key },
@@ -218,7 +223,7 @@ impl Draft {
         }
         if self.per_node.enabled {
             return refuse(
-                "--secure-port cannot be used with --node-deployment: no instance sees every row",
+                "--secure-port cannot be used with --node-deployment: no instance sees every row; use --report",
             );
         }
         let pod_ip = || {
@@ -236,7 +241,7 @@ impl Draft {
         Ok(Some(ApiSettings {
             bind_address: api.bind_address,
             port: api.port,
-            group: api.group.unwrap_or_else(|| chandler_crds::DEFAULT_GROUP.to_owned()),
+            group: group,
             service,
             certificate,
             unregister_with_namespace: api.unregister,
@@ -284,6 +289,28 @@ fn check_timings(election: &ElectionConfig) -> Result<(), Error> {
         ));
     }
     Ok(())
+}
+
+impl ApiDraft {
+    fn group(&self) -> String {
+        self.group.as_deref().unwrap_or(chandler_crds::DEFAULT_GROUP).to_owned()
+    }
+
+    fn sharing(&self) -> Result<Sharing, Error> {
+        if self.reports && self.port != 0 {
+            refuse(
+                "--report and --secure-port exclude each other: an instance that serves has its rows already",
+            )
+        } else if self.is_cluster_wide && self.port == 0 {
+            refuse("--cluster-wide needs --secure-port")
+        } else if self.reports {
+            Ok(Sharing::Report { group: self.group() })
+        } else if self.is_cluster_wide {
+            Ok(Sharing::ClusterWide)
+        } else {
+            Ok(Sharing::Alone)
+        }
+    }
 }
 
 impl RateDraft {

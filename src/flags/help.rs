@@ -1,9 +1,9 @@
 //! Renders the flag table as `--help` and as `docs/flags.md`.
 
-use super::Program;
 use super::flag::Flag;
 use super::gates::GATES;
 use super::table::SECTIONS;
+use super::{Program, hub};
 
 const WIDTH: usize = 100;
 
@@ -12,8 +12,16 @@ Runs a CSI driver's provisioner, attacher and resizer in one process.
 
 Usage:
   chandler [FLAGS]         Run beside the driver's controller
+  chandler hub [FLAGS]     Serve the cluster-wide API with no driver; see chandler hub --help
   chandler check [FLAGS]   Plan or verify a swap; see chandler check --help
   chandler crds            Print the CustomResourceDefinitions as YAML
+";
+
+const HUB: &str = "\
+Serves one API for the whole cluster: the rows that instances report, and the claims and capacity
+of the drivers that report none. It has no driver, and changes no claim or volume.
+
+Usage: chandler hub [FLAGS]
 ";
 
 const SPELLINGS: &str = "\
@@ -69,6 +77,13 @@ pub fn help(program: Program) -> String {
     text
 }
 
+/// The text of `chandler hub --help`.
+pub fn hub_help() -> String {
+    let flags = SECTIONS.iter().flat_map(|section| section.flags).filter(|flag| hub::takes(flag));
+    let entries: String = flags.map(|flag| entry(&usage(flag), flag.default, flag.help)).collect();
+    format!("{HUB}\n{SPELLINGS}\nFlags:\n{entries}")
+}
+
 /// The text of `docs/flags.md`.
 pub fn reference() -> String {
     let mut text = format!(
@@ -83,6 +98,8 @@ pub fn reference() -> String {
             text += &row(&usage(flag), flag.default.unwrap_or_default(), flag.help);
         }
     }
+    let hubs = hub::FLAGS.map(|name| format!("`--{name}`")).join(", ");
+    text += &format!("\n## The hub\n\n`chandler hub` takes only these: {hubs}.\n");
     text += "\n## Feature gates\n\n| Gate | Default | Meaning |\n|---|---|---|\n";
     text.extend(GATES.iter().map(|gate| row(gate.name, gate.default, gate.help)));
     text += "\n## Environment\n\n| Variable | Meaning |\n|---|---|\n";

@@ -8,6 +8,7 @@ mod draft;
 pub(crate) mod flag;
 mod gates;
 mod help;
+mod hub;
 pub(crate) mod scan;
 mod settings;
 mod table;
@@ -19,7 +20,9 @@ use std::fmt;
 use std::path::Path;
 
 use chandler_controller::config::Part;
-pub use help::{help, reference};
+pub use help::{help, hub_help, reference};
+pub use hub::parse_hub;
+pub(crate) use settings::Sharing;
 pub use settings::{
     ApiSettings, Certificate, ClusterSettings, Endpoint, Environment, LogFormat, Note, Settings,
     Tuning,
@@ -27,7 +30,7 @@ pub use settings::{
 
 use draft::Draft;
 use flag::{Effect, Kind, Section};
-use scan::Given;
+use scan::{Given, Scanned};
 
 /// The name that the binary was started under.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,7 +108,7 @@ pub enum Error {
     },
     /// An argument that is neither a flag nor a value.
     #[error(
-        "unexpected argument {0:?}: the commands are crds and check, and a switch takes its value after ="
+        "unexpected argument {0:?}: the commands are check, crds and hub, and a switch takes its value after ="
     )]
     Stray(String),
     /// Flags or variables that do not fit together.
@@ -125,11 +128,18 @@ pub fn parse_tuned(
     args: &[String],
     env: &Environment,
 ) -> Result<(Request, Option<Tuning>), Error> {
-    let mut scanned = scan::scan(program, args)?;
+    read(program, scan::scan(program, args)?, Draft::default(), env)
+}
+
+fn read(
+    program: Program,
+    mut scanned: Scanned,
+    mut draft: Draft,
+    env: &Environment,
+) -> Result<(Request, Option<Tuning>), Error> {
     if scanned.help {
         return Ok((Request::Help, None));
     }
-    let mut draft = Draft::default();
     for stray in scanned.stray {
         // The Go sidecars ignore stray arguments, so a chart that has one must keep working.
         if program == Program::Chandler {

@@ -34,14 +34,28 @@ pub struct Settings {
     pub notes: Vec<Note>,
 }
 
-/// The settings that reach the controller through its builder methods.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The settings that [`Settings`] has no field for.
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Tuning {
     pub(crate) event_refresh: Duration,
     pub(crate) resize_timeout: Duration,
     pub(crate) modify_timeout: Duration,
     pub(crate) pool_metrics: u16,
+    pub(crate) sharing: Sharing,
+}
+
+/// This process's place in a cluster-wide API.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Sharing {
+    /// It has none. Its API, if it has one, is for its own driver.
+    Alone,
+    /// It sends its rows to whoever serves this group.
+    Report { group: String },
+    /// It serves the API beside its own driver.
+    ClusterWide,
+    /// It serves the API and has no driver.
+    Hub,
 }
 
 impl Tuning {
@@ -53,6 +67,7 @@ impl Tuning {
             resize_timeout: timeout,
             modify_timeout: timeout,
             pool_metrics: 0,
+            sharing: Sharing::Alone,
         }
     }
 }

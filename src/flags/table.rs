@@ -262,7 +262,11 @@ const RESIZER: &[Flag] = &[
 
 const API: &[Flag] = &[
     Flag::process("secure-port", Integer, |d, v| integer(v).map(|x| d.api.port = x))
-        .help("Serves the API over HTTPS on this port. Unset or 0, the API is off."),
+        .help("Serves the API over HTTPS on this port. Unset or 0, the API is off; a hub's default is 8443."),
+    Flag::process("cluster-wide", Switch, |d, v| boolean(v).map(|x| d.api.is_cluster_wide = x))
+        .help("With --secure-port: also serves the rows that others report, and the claims and capacity of drivers that report none. A hub always does."),
+    Flag::process("report", Switch, |d, v| boolean(v).map(|x| d.api.reports = x))
+        .help("Sends this instance's rows to whoever serves --api-group. It needs no port."),
     Flag::process("bind-address", Text("IP"), |d, v| {
         optional(v, value::ip).map(|x| d.api.bind_address = x)
     })
@@ -275,7 +279,7 @@ const API: &[Flag] = &[
         value::api_group(v).map(|x| d.api.group = Some(x))
     })
     .default("live.chandler.dev")
-    .help("The group of the served kinds. Each driver in a cluster needs its own."),
+    .help("The group to serve or to report to. Only one install can serve a group."),
     Flag::process("api-service", Text("NAME"), |d, v| {
         value::name(v).map(|x| d.api.service = Some(x))
     })

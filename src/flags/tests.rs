@@ -42,6 +42,42 @@ fn no_flags_give_each_part_its_sidecar_s_defaults() {
 }
 
 #[test]
+fn an_instance_reports_or_serves_but_not_both() {
+    let sharing = |line| {
+        tuned(line).map(|(_, tuning)| tuning.unwrap().sharing).map_err(|error| error.to_string())
+    };
+    let report = |group: &str| Ok(Sharing::Report { group: group.to_owned() });
+    assert_eq!(sharing("csi-attacher --report"), report("live.chandler.dev"));
+    assert_eq!(
+        sharing("NODE_NAME=n chandler --node-deployment --report --api-group=a.b"),
+        report("a.b")
+    );
+    assert_eq!(sharing("chandler --secure-port=1 --cluster-wide"), Ok(Sharing::ClusterWide));
+    assert_eq!(sharing("chandler --secure-port=1"), Ok(Sharing::Alone));
+    assert!(
+        sharing("chandler --secure-port=1 --report").unwrap_err().contains("exclude each other")
+    );
+    assert!(sharing("chandler --cluster-wide").unwrap_err().contains("needs --secure-port"));
+}
+
+#[test]
+fn a_hub_takes_only_the_flags_that_need_no_driver() {
+    let hub = |line: &str| {
+        let args: Vec<_> = line.split_whitespace().map(str::to_owned).collect();
+        parse_hub(&args, &Environment::default()).map_err(|error| error.to_string())
+    };
+    let (Request::Run(settings), Some(tuning)) = hub("--leader-election -v=2").unwrap() else {
+        panic!()
+    };
+    assert_eq!((settings.api.unwrap().port, tuning.sharing), (8443, Sharing::Hub));
+    for line in ["--csi-address=/s", "--report", "--attacher-leader-election"] {
+        assert!(hub(line).unwrap_err().contains("chandler hub does not take it"), "{line}");
+    }
+    assert!(hub("--secure-port=0").unwrap_err().contains("above 0"));
+    assert!(hub::FLAGS.iter().all(|name| hub_help().contains(&format!("  --{name}"))));
+}
+
+#[test]
 fn the_defaults_that_help_shows_are_the_real_ones() {
     let base = "NAMESPACE=n POD_NAME=p NODE_NAME=n chandler --enable-capacity --leader-election \
                 --kube-api-qps=1 --kube-api-capacity-qps=1";

@@ -20,6 +20,9 @@ use crate::tls::sha256_hex;
 const ANONYMOUS: &str = "system:anonymous";
 const AUTHENTICATED: &str = "system:authenticated";
 const MASTERS: &str = "system:masters";
+const NODES: &str = "system:node:";
+/// The key under which a token that is bound to a pod or a node has that node's name.
+const NODE_NAME: &str = "authentication.kubernetes.io/node-name";
 const SERVICE_ACCOUNTS: &str = "system:serviceaccount:";
 const UNAUTHENTICATED: &str = "system:unauthenticated";
 
@@ -60,6 +63,12 @@ impl User {
             _ => &self.name,
         };
         Flow::Tenant(sha256_hex(tenant.as_bytes()))
+    }
+
+    /// The node that the user's credential names.
+    pub fn node(&self) -> Option<&str> {
+        let bound = self.extra.get(NODE_NAME).and_then(|names| names.first());
+        bound.map(String::as_str).or_else(|| self.name.strip_prefix(NODES))
     }
 
     fn is_in(&self, group: &str) -> bool {

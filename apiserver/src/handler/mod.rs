@@ -1,6 +1,7 @@
 //! Takes a request through routing, authentication, authorization and the limits.
 
 mod mounted;
+mod reports;
 mod resource;
 
 use std::sync::Arc;
@@ -14,13 +15,14 @@ use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::mounted::Mount;
+pub(crate) use self::reports::{REPORTERS, ReportTaker};
 use crate::auth::{Access, Authenticator, Authorizer, Caller};
 use crate::body::Delivery;
 use crate::connection::ConnectionInfo;
 use crate::documents::Documents;
-use crate::forward::{self, Forwarder};
+use crate::forward::{Forwarder, Origin};
 use crate::health::{self, Check, Checks, Probe};
-use crate::limiter::{FairLimiter, Flow, Permit};
+use crate::limiter::{FairLimiter, Permit};
 use crate::limits::Limits;
 use crate::metrics::{Metrics, RequestLabels};
 use crate::request::{Query, ResourcePath, Verb};
@@ -37,6 +39,7 @@ pub(crate) struct Handler {
     pub metrics: Metrics,
     pub stores: Vec<Arc<UntypedStore>>,
     pub mounts: Vec<Mount>,
+    pub reports: Option<ReportTaker>,
     pub documents: Documents,
     pub authenticator: Authenticator,
     pub authorizer: Authorizer,
@@ -44,6 +47,7 @@ pub(crate) struct Handler {
     pub keyring: Arc<Keyring>,
     pub requests: FairLimiter,
     pub watchers: FairLimiter,
+    pub reporters: FairLimiter,
     pub uploads: Uploads,
     pub liveness: Checks,
     pub readiness: Checks,
@@ -65,7 +69,7 @@ enum Route<'a> {
 struct Call<'a> {
     request: &'a Parts,
     caller: Caller,
-    flow: Flow,
+    origin: Origin,
     connection: Arc<ConnectionInfo>,
 }
 
@@ -120,6 +124,7 @@ impl Handler {
             _ => "other",
         };
         let resource = match route {
+            Route::Resource(path, ..) if reports::is_report(path) => "reports",
             Route::Resource(path, ..) => self.store(path).map_or("other", |s| s.kind.plural),
             Route::Health(..) => "health",
             Route::Document => "discovery",
@@ -150,12 +155,15 @@ impl Handler {
                     .await?
             }
         };
-        let flow = match caller.user() {
-            Some(user) => user.flow(),
-            None => forward::flow(&request.headers),
+        let origin = match caller.user() {
+            Some(user) => Origin { flow: user.flow(), node: user.node().map(str::to_owned) },
+            None => Origin::forwarded(&request.headers),
         };
-        let call = Call { request, caller, flow, connection };
+        let call = Call { request, caller, origin, connection };
         match route {
+            Route::Resource(path, verb, _) if reports::is_report(&path) => {
+                self.serve_report(call, &path, verb, body).await
+            }
             Route::Resource(path, verb, query) => {
                 self.serve_resource(call, &path, verb, &query).await
             }

@@ -41,7 +41,7 @@ impl Handler {
         body: Incoming,
     ) -> Result<Response, ApiError> {
         self.authorize_path(&call).await?;
-        let permit = self.requests.take(&call.flow)?;
+        let permit = self.requests.take(&call.origin.flow)?;
         let (body, reservation) = self.uploads.read(body).await?;
         if mount.forwarded
             && let Some(leader) = self.leader_for(&call)

@@ -6,6 +6,7 @@ use std::time::Duration;
 use axum::response::Response;
 use bytes::Bytes;
 use futures::StreamExt;
+use http::header;
 
 use super::{Call, Handler};
 use crate::auth::Access;
@@ -51,7 +52,7 @@ impl Handler {
                 )));
             }
         };
-        let permit = limiter.take(&call.flow)?;
+        let permit = limiter.take(&call.origin.flow)?;
         if !store.is_open()
             && let Some(leader) = self.leader_for(&call)
         {
@@ -62,14 +63,19 @@ impl Handler {
         }
 
         let read = Read { store, query, headers: &call.request.headers };
-        let chunks = match (verb, &path.name) {
-            (Verb::Get, Some(name)) => {
-                return read.get(&Key::new(path.namespace.as_deref(), name)).map(json_response);
-            }
-            (Verb::Watch, _) => read.watch(selection?, self.stop.clone())?,
-            _ => read.list(&selection?)?,
+        let mut response = if let (Verb::Get, Some(name)) = (verb, &path.name) {
+            json_response(read.get(&Key::new(path.namespace.as_deref(), name))?)
+        } else {
+            let chunks = match verb {
+                Verb::Watch => read.watch(selection?, self.stop.clone())?,
+                _ => read.list(&selection?)?,
+            };
+            json_response(self.delivery(call, permit, total_time).stream(chunks.map(Ok)))
         };
-        Ok(json_response(self.delivery(call, permit, total_time).stream(chunks.map(Ok))))
+        for warning in store.warnings() {
+            response.headers_mut().append(header::WARNING, warning);
+        }
+        Ok(response)
     }
 
     /// Streams the leader's reply as it is.
@@ -80,18 +86,19 @@ impl Handler {
         body: Bytes,
         permit: Permit,
     ) -> Result<Response, ApiError> {
-        let response = self.forwarder.send(leader, call.request, &call.flow, body).await?;
+        let response = self.forwarder.send(leader, call.request, &call.origin, body).await?;
         let delivery = self.delivery(call, permit, self.limits.request_time);
         Ok(response.map(|body| delivery.stream(forward::chunks(body))))
     }
 
-    async fn relay_watch(
+    pub(super) async fn relay_watch(
         &self,
         call: Call<'_>,
         leader: String,
         permit: Permit,
     ) -> Result<Response, ApiError> {
-        let response = self.forwarder.send(&leader, call.request, &call.flow, Bytes::new()).await?;
+        let response =
+            self.forwarder.send(&leader, call.request, &call.origin, Bytes::new()).await?;
         let delivery = self.delivery(call, permit, Duration::MAX);
         if !response.status().is_success() {
             return Ok(response.map(|status| delivery.stream(forward::chunks(status))));
@@ -101,7 +108,7 @@ impl Handler {
     }
 }
 
-/// Whether the path suits the kind's scope. No kind has subresources.
+/// Whether the path suits the kind's scope. Reports, the only subresources, do not come here.
 fn fits(store: &UntypedStore, path: &ResourcePath) -> bool {
     let scoped = match (store.kind.is_namespaced(), &path.namespace) {
         (true, None) => path.name.is_none(),

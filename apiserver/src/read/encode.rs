@@ -54,7 +54,7 @@ impl Encoder {
             Shape::Metadata(api_version) => write_partial(row, version, api_version, out),
             Shape::Table(api_version) => {
                 out.extend_from_slice(br#"{"cells":"#);
-                write_json(&row.content.table_cells(now), out);
+                write_json(&row.table_cells(now), out);
                 out.extend_from_slice(br#","object":"#);
                 match self.include {
                     IncludeObject::None => out.extend_from_slice(b"null"),

@@ -45,7 +45,7 @@ impl Page {
         })?;
 
         let mut entries = rewind.finish(span);
-        entries.retain(|entry| selection.matches(&*entry.row.content));
+        entries.retain(|entry| selection.matches(&entry.row.selectable));
         let mut metadata = list_metadata(version);
         if let Some(limit) = limit.filter(|limit| *limit < entries.len()) {
             let remaining = i64::try_from(entries.len() - limit).ok();

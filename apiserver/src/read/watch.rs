@@ -172,7 +172,7 @@ impl Watcher {
 
     /// A row that enters the selection is added, and one that leaves it is deleted.
     fn send_change(&mut self, change: &Change, out: &mut Vec<u8>) {
-        let selected = |row: &&Arc<Row>| self.selection.matches(&*row.content);
+        let selected = |row: &&Arc<Row>| self.selection.matches(&row.selectable);
         let before = change.before.as_ref().map(|entry| &entry.row).filter(selected);
         match (before, change.after.as_ref().filter(selected)) {
             (None, Some(row)) => self.send_row("ADDED", row, change.version, out),

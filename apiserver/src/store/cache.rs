@@ -99,6 +99,12 @@ impl WatchCache {
         Self { rows, version, history: VecDeque::new() }
     }
 
+    /// The same rows with no history, so that no earlier version is valid.
+    pub fn restarted_at(mut self, version: Version) -> Self {
+        self.rows.values_mut().for_each(|entry| entry.version = version);
+        Self { rows: self.rows, version, history: VecDeque::new() }
+    }
+
     pub fn version(&self) -> Version {
         self.version
     }

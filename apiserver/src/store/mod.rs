@@ -4,19 +4,24 @@
 //! never waits for a client.
 
 mod cache;
+mod merged;
 mod row;
+mod selectable;
 
 use std::marker::PhantomData;
 use std::sync::Arc;
 
 use chandler_crds::{RowSink, Served};
+use http::HeaderValue;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
 pub(crate) use self::cache::{Change, Entry, Span, VersionOutOfRange, WatchCache};
 #[cfg(test)]
 pub(crate) use self::cache::{HISTORY_AGE, HISTORY_LENGTH};
-pub(crate) use self::row::{Content, Key, Row};
+pub(crate) use self::merged::MergedStore;
+pub(crate) use self::row::{Key, Row};
+pub(crate) use self::selectable::Selectable;
 use crate::kind::Kind;
 use crate::status::ApiError;
 
@@ -39,10 +44,15 @@ pub(crate) struct UntypedStore {
     pub kind: Kind,
     state: Mutex<State>,
     changed: watch::Sender<()>,
+    warnings: Mutex<Vec<HeaderValue>>,
 }
 
 enum State {
-    Closed { last: Version },
+    Closed {
+        last: Version,
+    },
+    /// It takes rows, and answers no reader.
+    Hidden(WatchCache),
     Open(WatchCache),
 }
 
@@ -50,17 +60,39 @@ impl State {
     fn version(&self) -> Version {
         match self {
             Self::Closed { last } => *last,
-            Self::Open(cache) => cache.version(),
+            Self::Hidden(cache) | Self::Open(cache) => cache.version(),
+        }
+    }
+
+    fn cache(&mut self) -> Option<&mut WatchCache> {
+        match self {
+            Self::Closed { .. } => None,
+            Self::Hidden(cache) | Self::Open(cache) => Some(cache),
         }
     }
 }
 
+/// The version at which a store opens, if it had got as far as `last`.
+fn first_version(epoch: u64, last: Version) -> Version {
+    (Version::from(epoch) * EPOCH_SPAN).max(last + 1)
+}
+
 impl UntypedStore {
+    fn new(kind: Kind, state: State) -> Arc<Self> {
+        let (state, changed) = (Mutex::new(state), watch::Sender::new(()));
+        Arc::new(Self { kind, state, changed, warnings: Mutex::default() })
+    }
+
+    /// The `Warning` headers of a reply.
+    pub fn warnings(&self) -> Vec<HeaderValue> {
+        self.warnings.lock().clone()
+    }
+
     /// Runs `read` under the lock; a closed store answers "retry".
     pub fn read<R>(&self, read: impl FnOnce(&mut WatchCache) -> R) -> Result<R, ApiError> {
         self.if_open(read).ok_or_else(|| {
             ApiError::unavailable(&format!(
-                "{}.{} is not available: no replica leads its controller with filled caches",
+                "{}.{} is not available yet: a replica is starting to serve it",
                 self.kind.plural, self.kind.group
             ))
         })
@@ -81,54 +113,54 @@ impl UntypedStore {
 
     /// Drops old changes, so that memory is freed after a burst.
     pub fn age_out(&self) {
-        drop(self.if_open(WatchCache::take_aged));
+        let aged = self.state.lock().cache().map(WatchCache::take_aged);
+        drop(aged);
     }
 
     fn if_open<R>(&self, act: impl FnOnce(&mut WatchCache) -> R) -> Option<R> {
         match &mut *self.state.lock() {
             State::Open(cache) => Some(act(cache)),
-            State::Closed { .. } => None,
+            State::Closed { .. } | State::Hidden(_) => None,
         }
     }
 
     fn apply(&self, key: Key, row: Option<Arc<Row>>) {
-        if self.if_open(|cache| cache.apply(key, row)) == Some(true) {
+        let is_change = self.state.lock().cache().is_some_and(|cache| cache.apply(key, row));
+        if is_change {
             self.changed.send_replace(());
         }
     }
 
-    fn replace(&self, next: impl FnOnce(Version) -> State) {
+    fn replace(&self, next: impl FnOnce(State) -> State) {
         let mut state = self.state.lock();
-        *state = next(state.version());
+        *state = next(std::mem::replace(&mut *state, State::Closed { last: 0 }));
         drop(state);
         self.changed.send_replace(());
+    }
+
+    fn checked(&self, encoded: Result<Row, serde_json::Error>) -> Option<Arc<Row>> {
+        let log = |error: &_| tracing::error!(kind = self.kind.name, %error, "cannot serve a row");
+        encoded.inspect_err(log).ok().map(Arc::new)
     }
 }
 
 impl<T: Served> Store<T> {
     pub(crate) fn new(group: &str) -> Self {
-        let untyped = UntypedStore {
-            kind: Kind::of::<T>(group),
-            state: Mutex::new(State::Closed { last: 0 }),
-            changed: watch::Sender::new(()),
-        };
-        Self { untyped: Arc::new(untyped), rows: PhantomData }
+        let untyped = UntypedStore::new(Kind::of::<T>(group), State::Closed { last: 0 });
+        Self { untyped, rows: PhantomData }
     }
 
     fn encode(&self, mut row: T) -> Option<Arc<Row>> {
         row.metadata_mut().resource_version = None;
-        Row::encode(&self.untyped.kind.api_version, row)
-            .inspect_err(|error| tracing::error!(kind = T::KIND, %error, "cannot serve a row"))
-            .ok()
-            .map(Arc::new)
+        self.untyped.checked(Row::encode(&self.untyped.kind.api_version, row))
     }
 }
 
 impl<T: Served> RowSink<T> for Store<T> {
     fn open(&self, epoch: u64, rows: Vec<T>) {
         let rows = rows.into_iter().filter_map(|row| self.encode(row)).collect();
-        let first = Version::from(epoch) * EPOCH_SPAN;
-        self.untyped.replace(|last| State::Open(WatchCache::new(first.max(last + 1), rows)));
+        self.untyped
+            .replace(|old| State::Open(WatchCache::new(first_version(epoch, old.version()), rows)));
     }
 
     fn put(&self, mut row: T) {
@@ -148,6 +180,6 @@ impl<T: Served> RowSink<T> for Store<T> {
     }
 
     fn close(&self) {
-        self.untyped.replace(|last| State::Closed { last });
+        self.untyped.replace(|old| State::Closed { last: old.version() });
     }
 }

@@ -29,6 +29,11 @@ impl<K: Ord + Clone, V: Ord> Index<K, V> {
         self.0.remove(&(key, Some(value)));
     }
 
+    /// Inserts the pair or removes it.
+    pub fn set(&mut self, key: K, value: V, is_present: bool) {
+        if is_present { self.insert(key, value) } else { self.remove(key, value) }
+    }
+
     /// The values of `key`, in order.
     pub fn get<'a>(&'a self, key: &K) -> impl Iterator<Item = &'a V> + use<'a, K, V> {
         let key = key.clone();

@@ -15,7 +15,7 @@ use super::meta::Finalizers;
 use super::topology::Segment;
 use super::volume::VolumeTraits;
 
-pub(super) trait Intern {
+pub trait Intern {
     /// An equal value, which shares its allocation with earlier ones where it can. A value that is
     /// unique to its record would only push others out.
     fn interned(self) -> Self;

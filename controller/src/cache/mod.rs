@@ -37,6 +37,7 @@ pub use claim::{Claim, ClaimPhase, ConditionType, ModifyStatus, ResizeStatus};
 pub use class::{Binding, Class, ClassSpec};
 pub use index::Index;
 use index::RecordIndex;
+pub use intern::Intern;
 pub use meta::{Annotations, Finalizer, Meta, MetadataOnly, Owner, Wire, WireMeta};
 pub use metadata_only::{AttributesClass, Grant, JournalObject};
 pub use node::{CsiNode, Node, Registration};

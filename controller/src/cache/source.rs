@@ -26,7 +26,7 @@ pub enum SourceKind {
 }
 
 impl SourceKind {
-    pub(super) fn new(group: SmolStr, kind: SmolStr) -> Self {
+    pub fn new(group: SmolStr, kind: SmolStr) -> Self {
         let is = |resource: Resource| resource.group() == group && resource.kind == kind;
         if is(Resource::CLAIMS) {
             Self::Claim

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use chandler_crds::{RowSink, Sinks, StoragePool};
+use chandler_crds::{RowSink, Sinks, StorageController, StoragePool};
 
 use crate::base::config::Part;
 use crate::model::queue::Key;
@@ -14,8 +14,11 @@ pub struct Rows {
     pub sinks: Option<Sinks>,
     /// Opened and closed with the capacity rows.
     pub pools: Option<Arc<dyn RowSink<StoragePool>>>,
+    /// Takes this instance's own row.
+    pub controller: Option<Arc<dyn RowSink<StorageController>>>,
     pub shows_provisions: bool,
-    /// Operations and queues span all parts, and a partial list would read as deletions.
+    /// Operations and queues span all parts, and a partial list would read as deletions. So they
+    /// are shown only while all are led, unless `controller` tells which ones are.
     pub shows_operations: bool,
     pub dirty: BTreeSet<Key>,
     /// The name of each key's VolumeOperation, to remove it by.
@@ -27,6 +30,7 @@ impl Rows {
         Self {
             sinks,
             pools: None,
+            controller: None,
             shows_provisions: false,
             shows_operations: false,
             dirty: BTreeSet::new(),
@@ -45,7 +49,7 @@ impl Rows {
         if part == Part::Provisioner && std::mem::take(&mut self.shows_provisions) {
             sinks.provisions.close();
         }
-        if std::mem::take(&mut self.shows_operations) {
+        if std::mem::take(&mut self.shows_operations) && self.controller.is_none() {
             sinks.operations.close();
             sinks.queues.close();
             self.names.clear();

@@ -18,6 +18,12 @@ pub fn cluster_metadata(
     identity: &[&str],
     created: Timestamp,
 ) -> ObjectMeta {
+    let name = Some(cluster_name(driver, hint, identity));
+    ObjectMeta { name, ..metadata(driver, identity, created) }
+}
+
+/// The name in [`cluster_metadata`].
+pub fn cluster_name(driver: &str, hint: &str, identity: &[&str]) -> String {
     let hash = digest(driver, identity);
     let readable = hint
         .chars()
@@ -30,10 +36,7 @@ pub fn cluster_metadata(
         readable.collect::<String>().trim_matches('-'),
         digits.collect::<String>()
     );
-    ObjectMeta {
-        name: Some(name.trim_start_matches('-').to_owned()),
-        ..metadata(driver, identity, created)
-    }
+    name.trim_start_matches('-').to_owned()
 }
 
 /// What every row has, but for its name.

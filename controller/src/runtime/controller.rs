@@ -4,7 +4,7 @@ use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chandler_crds::{RowSink, Sinks, StoragePool};
+use chandler_crds::{RowSink, Sinks, StorageController, StoragePool};
 use futures::future::join_all;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
@@ -53,6 +53,7 @@ pub struct Controller {
     client: kube::Client,
     sinks: Option<Sinks>,
     pools: Option<Arc<dyn RowSink<StoragePool>>>,
+    own_row: Option<Arc<dyn RowSink<StorageController>>>,
     pool_metrics: u16,
     metrics: Metrics,
     driver_metrics: DriverMetrics,
@@ -88,6 +89,7 @@ impl Controller {
             client,
             sinks,
             pools: None,
+            own_row: None,
             pool_metrics: 0,
         }
     }
@@ -120,6 +122,13 @@ impl Controller {
     #[must_use]
     pub fn with_pools(self, pools: Arc<dyn RowSink<StoragePool>>) -> Self {
         Self { pools: Some(pools), ..self }
+    }
+
+    /// Hands this instance's row of `storagecontrollers` to this sink, while it leads something.
+    /// The other sinks then get the rows of whichever parts it leads.
+    #[must_use]
+    pub fn with_own_row(self, own_row: Arc<dyn RowSink<StorageController>>) -> Self {
+        Self { own_row: Some(own_row), ..self }
     }
 
     /// Exports metrics for each of the fullest pools, up to this many.
@@ -155,7 +164,8 @@ impl Controller {
             driver,
             api,
         ));
-        context.with(|state| state.rows.pools = self.pools);
+        context
+            .with(|state| (state.rows.pools, state.rows.controller) = (self.pools, self.own_row));
         let mut events = EventWriter::new(context.events.clone(), &context.settings, |part| {
             context.api_of(part).clone()
         });

@@ -4,10 +4,12 @@ use std::convert::Infallible;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use smol_str::SmolStr;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::health::Health;
+use crate::base::config::{Config, Part};
 use crate::clients::election::Election;
 use crate::engine::{Context, State};
 use crate::parts::provisioner::{ExtenderRequest, FilterReply, HostScore};
@@ -53,7 +55,11 @@ impl Handle {
 
     /// The scheduler extender's `filter`. Every node passes while nothing is known.
     pub fn filter<'a>(&self, request: &'a ExtenderRequest) -> FilterReply<'a> {
-        request.filter(self.consult(request, |state| request.objections(state)))
+        request.filter(self.objections(request))
+    }
+
+    pub(crate) fn objections(&self, request: &ExtenderRequest) -> Vec<Option<SmolStr>> {
+        self.consult(request, |state| request.objections(state))
     }
 
     /// The scheduler extender's `prioritize`.
@@ -70,6 +76,32 @@ impl Handle {
             .get()
             .and_then(|context| context.try_with(LOCK_PATIENCE, read))
             .unwrap_or_default()
+    }
+
+    /// The driver's name, once it has answered.
+    pub(crate) fn driver(&self) -> Option<SmolStr> {
+        self.context.get().map(|context| context.settings.driver.clone())
+    }
+
+    /// A clause that says why this replica leads no provisioner, given that it does not.
+    pub(crate) fn why_no_provisioner(&self, config: &Config) -> String {
+        let part = Part::Provisioner;
+        if !config.parts.contains(&part) {
+            return "it is not set to run the provisioner".to_owned();
+        }
+        if self.context.get().is_some_and(|context| !context.settings.runs(part)) {
+            return "its driver creates no volumes".to_owned();
+        }
+        match self.health.obstacle(part) {
+            Some(obstacle) => obstacle,
+            None if self.stopping.is_cancelled() => "it is shutting down".to_owned(),
+            None if config.part(part).election.is_some()
+                && self.election.term(part).borrow().is_none() =>
+            {
+                "it does not hold the provisioner's Lease, which a Go sidecar may".to_owned()
+            }
+            None => "its provisioner is starting".to_owned(),
+        }
     }
 
     /// The API address of the leader, while that is another Chandler replica.

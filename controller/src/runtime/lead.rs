@@ -94,8 +94,11 @@ pub fn begin_term(state: &mut State, part: Part, lead: Lead) {
 }
 
 fn end_term(state: &mut State, part: Part) {
+    // First, so that whoever takes the rows knows why they go.
+    rows::controller::show(state, Some(part));
     state.stop_leading(part);
     parts::end_term(state, part);
+    rows::open(state);
 }
 
 /// A standby's watches may lag behind what a predecessor wrote just before it vanished.

@@ -4,7 +4,8 @@ use std::fs;
 use std::path::Path;
 
 /// From the bottom up. Tests in any layer may use `testing`.
-const LAYERS: [&str; 7] = ["base", "clients", "cache", "model", "engine", "parts", "runtime"];
+const LAYERS: [&str; 8] =
+    ["base", "clients", "cache", "model", "engine", "parts", "runtime", "live"];
 
 /// What is wrong with a source file, whose path is given from `src`.
 fn violations(file: &str, source: &str) -> Vec<String> {

@@ -32,7 +32,7 @@ async fn direct(bed: &Bed, replica: &Replica) -> Result<kube::Client> {
     chandler_e2e::cluster::client(&path).await
 }
 
-fn served(bed: &Bed, plural: &str) -> String {
+pub fn served(bed: &Bed, plural: &str) -> String {
     format!("/apis/{}/{}/{plural}", bed.api_group, chandler_crds::VERSION)
 }
 

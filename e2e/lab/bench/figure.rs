@@ -70,4 +70,8 @@ figures! {
     WatchDelay: "Delay to 500 watchers, 99th percentile", "ms", [AtMost(100.0)];
     WatchSlowdown: "Time of a burst with those watchers, over that without", "x", [AtMost(1.25)];
     Filter: "Extender filter over 5,000 nodes", "ms", [AtMost(5.0)];
+    HubMemory: "Resident memory of a hub with 5,000 reporters and 20,000 rows", "MiB", [AtMost(100.0)];
+    ReportDelay: "From a change on a reporter to a watcher, 99th percentile", "ms", [AtMost(250.0)];
+    HubReturn: "From that hub's start until it has every row again", "s", [AtMost(15.0)];
+    RestRequests: "Requests a minute from one reporter at rest", "", [AtMost(1.0)];
 }

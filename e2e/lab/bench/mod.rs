@@ -12,6 +12,7 @@ mod floor;
 mod load;
 mod memory;
 mod report;
+mod reporters;
 
 use std::path::PathBuf;
 
@@ -66,6 +67,8 @@ enum Scenario {
     Watchers,
     /// The extender's filter over 5,000 nodes.
     Extender,
+    /// A hub with 5,000 reporters.
+    Reporters,
 }
 
 /// What every scenario needs.
@@ -114,6 +117,7 @@ pub async fn run(options: Options) -> Result<()> {
             Scenario::List => api::list(bench).await,
             Scenario::Watchers => api::watchers(bench).await,
             Scenario::Extender => api::extender(bench).await,
+            Scenario::Reporters => reporters::reporters(bench).await,
         }?;
         bench.report.save()?;
     }

@@ -35,12 +35,18 @@ pub struct Launch<'a> {
     socket: PathBuf,
     api_server_port: u16,
     api: bool,
+    is_hub: bool,
 }
 
 impl Bed {
     /// Chandler, with its documented rights.
     pub fn chandler(&self) -> Launch<'_> {
         self.launch(Program::Chandler, Rights::documented())
+    }
+
+    /// `chandler hub` for the bed's API group, with no more than its rights.
+    pub fn hub(&self) -> Launch<'_> {
+        Launch { is_hub: true, ..self.launch(Program::Chandler, Rights::hub()).api() }
     }
 
     /// Chandler under a sidecar's name, with that sidecar's rights.
@@ -65,6 +71,7 @@ impl Bed {
             socket: self.socket.clone(),
             api_server_port: self.cluster.port,
             api: false,
+            is_hub: false,
         }
     }
 }
@@ -118,6 +125,14 @@ impl Launch<'_> {
         self
     }
 
+    /// Reports to whoever serves the bed's API group. Call it after [`Self::rights`].
+    pub fn reporting(mut self) -> Self {
+        let group = &self.bed.api_group;
+        let subresources = "storagecontrollers/report storagecontrollers/nodereport";
+        self.rights = self.rights.with(group, subresources, "create watch");
+        self.args(["--report".to_owned(), format!("--api-group={group}")])
+    }
+
     /// Starts the process, and does not wait for it to be ready.
     pub async fn start(self) -> Result<Replica> {
         let bed = self.bed;
@@ -136,7 +151,12 @@ impl Launch<'_> {
         command.env_clear().current_dir(&bed.dir);
         command.envs([("HOSTNAME", &hostname), ("POD_NAME", &hostname)]);
         command.envs([("POD_NAMESPACE", &bed.namespace), ("NAMESPACE", &bed.namespace)]);
-        command.arg("--csi-address").arg(&self.socket).arg("--kubeconfig").arg(&account.kubeconfig);
+        if self.is_hub {
+            command.arg("hub");
+        } else {
+            command.arg("--csi-address").arg(&self.socket);
+        }
+        command.arg("--kubeconfig").arg(&account.kubeconfig);
         command.arg(format!("--http-endpoint=127.0.0.1:{http_port}"));
         if self.api {
             bed.allow_authentication_lookup(&account).await?;

@@ -9,6 +9,7 @@ mod fault_histories;
 mod guards;
 mod high_availability;
 mod http_proxy;
+mod hub;
 mod in_tree;
 mod install;
 mod lasting_faults;

@@ -6,7 +6,7 @@ pub(crate) mod label;
 use super::{Query, ResourcePath};
 use crate::kind::Kind;
 use crate::status::ApiError;
-use crate::store::Content;
+use crate::store::Selectable;
 
 /// The namespace of a request's path, and its two selectors.
 #[derive(Clone, Debug, Default)]
@@ -59,13 +59,9 @@ impl Selection {
         !self.labels.is_empty() || !self.fields.is_empty()
     }
 
-    pub fn matches(&self, row: &dyn Content) -> bool {
-        let metadata = row.meta();
-        let label = |key: &str| Some(metadata.labels.as_ref()?.get(key)?.as_str());
-        (self.namespace.is_none() || self.namespace == metadata.namespace)
-            && self.labels.iter().all(|term| term.operator.passes(label(&term.key)))
-            && self.fields.iter().all(|term| {
-                (row.selectable(&term.path).unwrap_or_default() == term.value) == term.equal
-            })
+    pub fn matches(&self, row: &Selectable) -> bool {
+        self.namespace.as_ref().is_none_or(|namespace| namespace == row.namespace())
+            && self.labels.iter().all(|term| term.operator.passes(row.label(&term.key)))
+            && self.fields.iter().all(|term| (row.field(&term.path) == term.value) == term.equal)
     }
 }

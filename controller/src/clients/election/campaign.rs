@@ -4,78 +4,30 @@ use std::convert::Infallible;
 use std::pin::pin;
 use std::time::Duration;
 
-use futures::future::select_all;
-use futures::{FutureExt, StreamExt};
+use futures::StreamExt;
 use k8s_openapi::jiff::Timestamp;
-use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::api::LeaseApi;
 use super::candidate::{Candidate, Step, Tenure, Wish};
-use super::lease::{Identity, Lease, lease_name, lock_name};
-use super::{Election, ElectionError, Eligibility, Term};
+use super::conditions::Conditions;
+use super::lease::{Identity, Lease};
+use super::{Election, ElectionError, Office, Term};
 use crate::base::clock;
-use crate::base::config::{ElectionConfig, Part};
+use crate::base::config::ElectionConfig;
 use crate::clients::cluster::{Api, ApiError, ErrorKind};
 
 /// How long an exit waits for kube-apiserver. After that the Lease runs out by itself.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// What decides whether a Lease is wanted.
-pub struct Conditions {
-    pub own: watch::Receiver<Eligibility>,
-    /// The parts that come before this one, in order.
-    pub earlier: Vec<EarlierPart>,
-}
-
-#[derive(Clone)]
-pub struct EarlierPart {
-    pub eligibility: watch::Receiver<Eligibility>,
-    pub term: watch::Receiver<Option<Term>>,
-}
-
-impl Conditions {
-    /// A Lease is held only along with that of the first part that this replica may run.
-    fn wish(&mut self) -> Wish {
-        let mut leads_first = None;
-        // All are read, so that `changed` waits for news of each.
-        for earlier in &mut self.earlier {
-            let is_denied = *earlier.eligibility.borrow_and_update() == Eligibility::Denied;
-            let is_led = earlier.term.borrow_and_update().is_some();
-            if !is_denied {
-                leads_first.get_or_insert(is_led);
-            }
-        }
-        match (*self.own.borrow_and_update(), leads_first) {
-            (_, Some(false)) => Wish::Yield,
-            (Eligibility::Eligible, _) => Wish::Lead,
-            (Eligibility::NotYet | Eligibility::Denied, _) => Wish::Pause,
-        }
-    }
-
-    async fn changed(&mut self) {
-        let mut changes = vec![next_value(&mut self.own).boxed()];
-        for EarlierPart { eligibility, term } in &mut self.earlier {
-            changes.extend([next_value(eligibility).boxed(), next_value(term).boxed()]);
-        }
-        select_all(changes).await;
-    }
-}
-
-/// Waits for ever once the sender is gone.
-async fn next_value<T>(receiver: &mut watch::Receiver<T>) {
-    if receiver.changed().await.is_err() {
-        std::future::pending().await
-    }
-}
-
 pub struct Campaign {
     election: Election,
-    part: Part,
+    office: Office,
     config: ElectionConfig,
     us: Identity,
-    lock_name: String,
+    /// The name under which a new leader is announced in an event, if it is.
+    lock_name: Option<String>,
     api: LeaseApi,
     conditions: Conditions,
     candidate: Candidate,
@@ -88,20 +40,21 @@ pub struct Campaign {
 }
 
 impl Campaign {
+    /// `subject` is the driver of a part, or the group of the API.
     pub fn new(
         election: Election,
         api: &Api,
-        (part, config): (Part, &ElectionConfig),
-        driver: &str,
+        (office, config): (Office, &ElectionConfig),
+        subject: &str,
         us: Identity,
         conditions: Conditions,
     ) -> Self {
-        let lock_name = lock_name(part, driver);
-        let api = LeaseApi::new(api, &config.namespace, lease_name(part, driver));
+        let lock_name = office.lock_name(subject);
+        let api = LeaseApi::new(api, &config.namespace, office.lease_name(subject));
         election.0.metrics.set_leading(&api.name, false);
         Self {
             election,
-            part,
+            office,
             config: config.clone(),
             us,
             lock_name,
@@ -141,7 +94,8 @@ impl Campaign {
     async fn compete(&mut self) -> Result<Infallible, ElectionError> {
         let mut changes = pin!(self.api.clone().changes());
         loop {
-            let step = self.candidate.step(Instant::now(), self.conditions.wish());
+            let step =
+                self.candidate.step(Instant::now(), self.conditions.wish(self.lease.is_some()));
             self.publish();
             let outcome = match step {
                 Step::Read => self.read().await,
@@ -275,7 +229,7 @@ impl Campaign {
             (Some(tenure), _) => self.begin_term(tenure),
             (None, _) => self.end_term(),
         }
-        if self.conditions.earlier.is_empty() {
+        if self.conditions.is_first() {
             let leader =
                 if self.candidate.follows(Instant::now()) { self.lease.as_ref() } else { None };
             // Our own address there was left by an earlier run of this container.
@@ -293,9 +247,11 @@ impl Campaign {
         term.foreign_holder_until = self.foreign_holder_until;
         term.last_until(tenure.deadline);
         tracing::info!(lease = self.api.name, unclean = term.unclean, "became leader");
-        self.api.announce(&self.current(), &self.lock_name, &self.us);
+        if let Some(lock_name) = &self.lock_name {
+            self.api.announce(&self.current(), lock_name, &self.us);
+        }
         self.election.0.metrics.set_leading(&self.api.name, true);
-        self.election.set_term(self.part, Some(term.clone()));
+        self.election.set_term(self.office, Some(term.clone()));
         self.term = Some(term);
     }
 
@@ -303,7 +259,7 @@ impl Campaign {
         if self.term.take().is_some() {
             tracing::info!(lease = self.api.name, "stopped leading");
             self.election.0.metrics.set_leading(&self.api.name, false);
-            self.election.set_term(self.part, None);
+            self.election.set_term(self.office, None);
         }
     }
 }

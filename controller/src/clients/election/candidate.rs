@@ -38,6 +38,9 @@ pub enum Holder {
 pub enum Wish {
     /// Take the Lease and keep it.
     Lead,
+    /// The same, without waiting for its holder to go. Two terms then overlap until that holder
+    /// sees the write, so this is only for a Lease that guards no action.
+    Seize,
     /// Take nothing, and give the Lease up if this lasts for a lease duration.
     Pause,
     /// Give the Lease up now.
@@ -78,6 +81,8 @@ pub struct Candidate {
     clean: bool,
     tenure: Option<Tenure>,
     last_epoch: u64,
+    /// Two processes that both seize then take turns slowly.
+    may_seize_at: Instant,
     paused_since: Option<Instant>,
     retry_at: Instant,
     failures: u32,
@@ -94,6 +99,7 @@ impl Candidate {
             clean: true,
             tenure: None,
             last_epoch: 0,
+            may_seize_at: now,
             paused_since: None,
             retry_at: now,
             failures: 0,
@@ -142,6 +148,9 @@ impl Candidate {
             _ if self.must_read => (now, Step::Read),
             (Some(_), None) => (now, Step::Hold),
             (Some(tenure), Some(_)) => (tenure.renew_at, Step::Hold),
+            _ if wish == Wish::Seize && self.free_at.min(self.may_seize_at) <= poll_at => {
+                (self.free_at.min(self.may_seize_at), Step::Hold)
+            }
             (None, Some(Holder::Us)) if wish != Wish::Lead => (now, Step::Release),
             _ if wish == Wish::Lead && self.free_at <= poll_at => (self.free_at, Step::Hold),
             _ => (poll_at, Step::Read),
@@ -174,6 +183,9 @@ impl Candidate {
             Some(current) => (current.epoch, current.unclean),
             None => (version.truncated().max(self.last_epoch.saturating_add(1)), !self.clean),
         };
+        if epoch != self.last_epoch && now < self.free_at {
+            self.may_seize_at = now + self.config.lease_duration;
+        }
         self.last_epoch = epoch;
         let deadline = sent + self.config.renew_deadline;
         let renew_at = sent + self.config.retry_period;

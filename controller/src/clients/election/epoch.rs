@@ -1,4 +1,4 @@
-//! Finds an epoch for parts that run without an election.
+//! Finds an epoch for parts, or an API, that run without an election.
 
 use std::time::Duration;
 
@@ -17,12 +17,12 @@ const RETRY_GAP: Duration = Duration::from_secs(1);
 ///
 /// The API's resource versions derive from it and must grow across restarts. An idle cluster's
 /// does not move by itself, so a replica that serves the API moves it with a write.
-pub async fn next(api: &Api, config: &Config, driver: &str) -> u64 {
+pub async fn next(api: &Api, config: &Config, subject: &str) -> u64 {
     loop {
         // Each round tries the Lease first, since another resource's versions need not compare
         // with those that the last run took from it.
         if config.api_address.is_some() {
-            match by_writing(api, config, driver).await {
+            match by_writing(api, config, subject).await {
                 Ok(version) => return version.truncated(),
                 Err(error) => tracing::info!(%error, "cannot write the epoch Lease; using a list"),
             }
@@ -37,8 +37,8 @@ pub async fn next(api: &Api, config: &Config, driver: &str) -> u64 {
     }
 }
 
-async fn by_writing(api: &Api, config: &Config, driver: &str) -> Result<Version, ApiError> {
-    let name = format!("chandler-epoch-{}", sanitize_name(driver).to_lowercase());
+async fn by_writing(api: &Api, config: &Config, subject: &str) -> Result<Version, ApiError> {
+    let name = format!("chandler-epoch-{}", sanitize_name(subject).to_lowercase());
     let api = LeaseApi::new(api, &config.namespace, name);
     let deadline = Instant::now() + REQUEST_TIMEOUT;
     let lease = api.read(deadline).await?.unwrap_or_else(|| Lease::blank(&api.name));

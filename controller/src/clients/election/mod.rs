@@ -7,9 +7,11 @@
 mod api;
 mod campaign;
 mod candidate;
+mod conditions;
 mod epoch;
 mod lease;
 mod metrics;
+mod serving;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -20,12 +22,14 @@ use prometheus_client::registry::Registry;
 use tokio::sync::{OnceCell, watch};
 use tokio_util::sync::CancellationToken;
 
-use self::campaign::{Campaign, Conditions, EarlierPart};
+use self::campaign::Campaign;
+use self::conditions::{Conditions, EarlierPart};
 use self::lease::Identity;
 #[cfg(test)]
 pub use self::lease::lease_name;
 pub use self::lease::sanitize_name;
 use self::metrics::ElectionMetrics;
+pub(crate) use self::serving::Role;
 pub use super::term::Term;
 
 use crate::base::config::{Config, ElectionConfig, Part};
@@ -61,14 +65,45 @@ pub(crate) enum Eligibility {
     Denied,
 }
 
+/// What a Lease is held for.
+#[derive(Clone, Copy, Debug)]
+enum Office {
+    Part(Part),
+    Api,
+}
+
+impl Office {
+    fn index(self) -> usize {
+        match self {
+            Self::Part(part) => part as usize,
+            Self::Api => Part::ALL.len(),
+        }
+    }
+
+    fn lease_name(self, subject: &str) -> String {
+        match self {
+            Self::Part(part) => lease::lease_name(part, subject),
+            Self::Api => format!("chandler-api-{}", sanitize_name(subject)),
+        }
+    }
+
+    /// A hub writes no event, so the API's Lease has no name in one.
+    fn lock_name(self, subject: &str) -> Option<String> {
+        match self {
+            Self::Part(part) => Some(lease::lock_name(part, subject)),
+            Self::Api => None,
+        }
+    }
+}
+
 /// Tells each part when it may act.
 #[derive(Clone, Debug)]
 pub struct Election(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
-    /// In the order of [`Part::ALL`].
-    terms: [watch::Sender<Option<Term>>; Part::ALL.len()],
+    /// By [`Office::index`].
+    terms: [watch::Sender<Option<Term>>; Part::ALL.len() + 1],
     leader_address: watch::Sender<Option<String>>,
     unclean: AtomicBool,
     metrics: ElectionMetrics,
@@ -158,12 +193,13 @@ impl Election {
             if !is_sound(settings) {
                 return Err(ElectionError::Timing(part));
             }
-            let conditions = Conditions { own: eligibility.clone(), earlier: earlier.clone() };
+            let conditions =
+                Conditions::Part { own: eligibility.clone(), earlier: earlier.clone() };
             earlier.push(EarlierPart { eligibility, term: self.term(part) });
             let campaign = Campaign::new(
                 self.clone(),
                 api,
-                (part, settings),
+                (Office::Part(part), settings),
                 driver_name,
                 us.clone(),
                 conditions,
@@ -176,14 +212,14 @@ impl Election {
                 eligibility.wait_for(|now| *now == Eligibility::Eligible).await.is_ok();
             if is_eligible {
                 let epoch = epoch.get_or_init(|| epoch::next(api, config, driver_name)).await;
-                self.set_term(part, Some(Term::endless(*epoch)));
+                self.set_term(Office::Part(part), Some(Term::endless(*epoch)));
             }
         });
         let appointments = join_all(appointments);
         let appointed = async {
             release.run_until_cancelled(appointments).await;
             release.cancelled().await;
-            unelected.iter().for_each(|&(part, _)| self.set_term(part, None));
+            unelected.iter().for_each(|&(part, _)| self.set_term(Office::Part(part), None));
             Ok(())
         };
         try_join(try_join_all(campaigns), appointed).await?;
@@ -195,8 +231,8 @@ impl Election {
         self.0.unclean.load(Ordering::Relaxed)
     }
 
-    fn set_term(&self, part: Part, term: Option<Term>) {
-        if let Some(previous) = self.0.terms[part as usize].send_replace(term) {
+    fn set_term(&self, office: Office, term: Option<Term>) {
+        if let Some(previous) = self.0.terms[office.index()].send_replace(term) {
             previous.end();
         }
     }

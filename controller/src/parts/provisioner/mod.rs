@@ -9,7 +9,8 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 pub use capacity::{
-    ExtenderError, ExtenderRequest, FilterReply, HostScore, OwnerError, driver_returned, find_owner,
+    ExtenderError, ExtenderRequest, FilterReply, HostScore, OwnerError, driver_returned,
+    find_owner, rank,
 };
 
 use crate::cache::{

@@ -67,6 +67,16 @@ impl Health {
         self.eligibility[part as usize].subscribe()
     }
 
+    /// What keeps this replica from a part's work, if anything does.
+    pub fn obstacle(&self, part: Part) -> Option<String> {
+        let status = self.status.lock();
+        if status.eligibility(part) == Eligibility::Eligible {
+            return None;
+        }
+        let checks = [status.driver_check(), status.in_tree_check(), status.engine_check()];
+        checks.into_iter().chain([status.caches_check()]).find_map(Result::err)
+    }
+
     pub fn is_stuck(&self) -> bool {
         self.status.lock().is_stuck
     }

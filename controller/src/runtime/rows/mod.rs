@@ -1,6 +1,7 @@
 //! Shows the queue's own state as API rows. It keeps no state of its own: a row is rebuilt from
 //! the queue and the cache whenever its operation was planned.
 
+pub mod controller;
 mod operation;
 mod provision;
 mod summary;
@@ -21,7 +22,7 @@ use crate::model::row_metadata::last_error;
 /// Changes within this time make one watch event: a quick operation passes through several stages.
 const COALESCE: Duration = Duration::from_millis(20);
 
-/// Starts serving each kind whose parts are all led.
+/// Starts serving each kind whose parts are led.
 pub fn open(state: &mut State) {
     let Some(sinks) = state.rows.sinks.clone() else { return };
     if !state.rows.shows_provisions
@@ -39,9 +40,13 @@ pub fn open(state: &mut State) {
     }
     let epochs: Option<Vec<_>> =
         state.settings.parts.iter().map(|&part| Some(state.lead(part)?.epoch)).collect();
-    if !state.rows.shows_operations
-        && let Some(epoch) = epochs.into_iter().flatten().max()
-    {
+    let epoch = match state.rows.controller {
+        // That row has the epoch, and names the parts that are missing.
+        Some(_) => Some(0),
+        None if state.rows.shows_operations => None,
+        None => epochs.into_iter().flatten().max(),
+    };
+    if let Some(epoch) = epoch {
         let rows: Vec<_> = state
             .queue
             .iter()
@@ -55,6 +60,7 @@ pub fn open(state: &mut State) {
         sinks.queues.open(epoch, summary::rows(state));
         state.rows.shows_operations = true;
     }
+    controller::show(state, None);
 }
 
 /// Keeps the open sinks current.

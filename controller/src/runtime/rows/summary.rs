@@ -7,7 +7,7 @@ use std::time::Duration;
 use chandler_crds::{OperationType, Phase, Reason, WorkQueue, WorkQueueSpec, WorkQueueStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use super::operation;
+use super::{controller, operation};
 use crate::base::config::Part;
 use crate::engine::metrics::{JournalMetrics, QueueMetrics, upstream_name};
 use crate::engine::{Context, State};
@@ -64,10 +64,9 @@ pub async fn run_summary(context: &Context) -> Infallible {
             if state.rows.shows_operations
                 && let Some(sinks) = &state.rows.sinks
             {
-                counts
-                    .iter()
-                    .for_each(|(&lane, counts)| sinks.queues.put(row(state, lane, counts)));
+                led_rows(state, &counts).for_each(|row| sinks.queues.put(row));
             }
+            controller::show(state, None);
             counts
                 .values()
                 .any(|counts| counts.of(Phase::Queued) + counts.of(Phase::InProgress) > 0)
@@ -80,7 +79,12 @@ pub async fn run_summary(context: &Context) -> Infallible {
 }
 
 pub(super) fn rows(state: &State) -> Vec<WorkQueue> {
-    count(state).iter().map(|(&lane, counts)| row(state, lane, counts)).collect()
+    led_rows(state, &count(state)).collect()
+}
+
+fn led_rows(state: &State, all: &BTreeMap<Lane, Counts>) -> impl Iterator<Item = WorkQueue> {
+    let led = all.iter().filter(|(lane, _)| state.lead(lane.part()).is_some());
+    led.map(|(&lane, counts)| row(state, lane, counts))
 }
 
 fn count(state: &State) -> BTreeMap<Lane, Counts> {

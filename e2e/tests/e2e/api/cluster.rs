@@ -16,7 +16,7 @@ fn the_cluster_lists_us_merges_our_openapi_and_still_deletes_namespaces() -> Res
         let group_version = format!("{}/v1alpha1", bed.api_group);
 
         let listed = bed.kubectl(["api-resources", "-o", "wide", "--categories=chandler"]).await?;
-        assert_eq!(listed.lines().count(), 7, "{listed}");
+        assert_eq!(listed.lines().count(), 8, "{listed}");
         let row = [
             "provisions",
             "prov",

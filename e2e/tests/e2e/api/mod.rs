@@ -12,7 +12,7 @@ mod embedded;
 mod events;
 mod kubectl;
 mod limits;
-mod live;
+pub mod live;
 mod operations;
 mod pending;
 mod protocol;

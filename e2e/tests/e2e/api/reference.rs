@@ -1,8 +1,8 @@
 //! `docs/api.md` says what the code says.
 
 use chandler_crds::{
-    CSIStorageCapacity, Provision, Reason, Served, StoragePool, TopologySegment, VolumeOperation,
-    WorkQueue,
+    CSIStorageCapacity, Provision, Reason, Served, StorageController, StoragePool, TopologySegment,
+    VolumeOperation, WorkQueue,
 };
 
 const REFERENCE: &str = include_str!("../../../../docs/api.md");
@@ -32,6 +32,7 @@ fn every_selectable_field_is_listed() {
         row::<StoragePool>(),
         row::<TopologySegment>(),
         row::<WorkQueue>(),
+        row::<StorageController>(),
     ];
     assert_has_table("| Resource | Fields |", rows.into_iter());
 }

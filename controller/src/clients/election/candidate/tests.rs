@@ -42,6 +42,17 @@ fn a_silent_holder_is_replaced_after_exactly_its_lease_duration() {
 }
 
 #[test]
+fn a_seizer_waits_for_no_holder_but_does_not_seize_again_at_once() {
+    let (mut candidate, start) = standby(other(1));
+    assert_eq!(candidate.step(start, Wish::Seize), Step::Hold);
+    candidate.held(start, start, v(2));
+    candidate.observe(start + seconds(1), other(3));
+    assert_ne!(candidate.step(start + seconds(1), Wish::Seize), Step::Hold);
+    candidate.observe(start + seconds(14), other(4));
+    assert_eq!(candidate.step(start + LEASE, Wish::Seize), Step::Hold);
+}
+
+#[test]
 fn a_released_lease_is_taken_at_once_and_says_how_it_was_left() {
     for clean in [true, false] {
         let (mut candidate, start) = standby(other(1));

@@ -10,7 +10,7 @@ mod upkeep;
 
 pub use placement::admission::{MAX_CLAIMS, MAX_PODS};
 pub use placement::admit::admit;
-pub use placement::extender::{ExtenderError, ExtenderRequest, FilterReply, HostScore};
+pub use placement::extender::{ExtenderError, ExtenderRequest, FilterReply, HostScore, rank};
 pub use placement::follow::with_trials;
 pub use placement::outlook::{lack_of_room, obstacle};
 pub use publishing::owner::{OwnerError, find_owner};

@@ -1,6 +1,7 @@
 //! The scheduler extender's two verbs, answered from the ledger.
 
 mod arguments;
+mod ranking;
 
 use std::collections::BTreeMap;
 
@@ -9,18 +10,12 @@ use serde_json::value::RawValue;
 use smol_str::{SmolStr, format_smolstr};
 
 use self::arguments::Arguments;
+use self::ranking::NO_ROOM_NEEDED;
+pub use self::ranking::rank;
 
-use crate::base::config::Scoring;
 use crate::clients::cluster::ObjectKey;
 use crate::engine::State;
 use crate::model::capacity::placement::demand::Fit;
-
-const MAX_SCORE: i64 = 10;
-/// With `pack`, the most for any node but the tightest. The scheduler's `StorageCapacityScoring`
-/// gives a roomier node up to 100 points more, and at the shipped weight this gap is worth as much.
-const PACK_RUNNER_UP: i64 = 5;
-/// Stands for what is left on a node where Available PVs serve all of the claims.
-const NO_ROOM_NEEDED: i64 = -1;
 
 /// Why a request gets no answer.
 #[derive(Debug, thiserror::Error)]
@@ -77,6 +72,32 @@ impl<'a> ExtenderRequest<'a> {
         let claims = arguments.claims()?;
         let (names, nodes) = arguments.into_nodes()?;
         Ok(Self { claims, names, nodes })
+    }
+
+    pub(crate) fn claims(&self) -> &[ObjectKey] {
+        &self.claims
+    }
+
+    pub(crate) fn node_names(&self) -> &[SmolStr] {
+        &self.names
+    }
+
+    /// The mean of two rankings, of which either may be empty.
+    pub(crate) fn with_scores<'b>(
+        &'b self,
+        own: Vec<HostScore<'b>>,
+        other: &[i64],
+    ) -> Vec<HostScore<'b>> {
+        if other.is_empty() {
+            return own;
+        }
+        let mean = |index: usize, other: i64| {
+            own.get(index).map_or(other, |own| (own.score + other + 1) / 2)
+        };
+        let scores = self.names.iter().zip(other).enumerate();
+        scores
+            .map(|(index, (host, &other))| HostScore { host, score: mean(index, other) })
+            .collect()
     }
 
     pub(crate) fn has_claims(&self) -> bool {
@@ -157,22 +178,7 @@ impl<'a> ExtenderRequest<'a> {
             }
         };
         let left: Vec<_> = self.names.iter().map(leaves).collect();
-        let known = || left.iter().flatten().filter(|&&left| left != NO_ROOM_NEEDED);
-        let (least, most) = (known().min(), known().max());
-        let (least, most) = (least.copied().unwrap_or(0), most.copied().unwrap_or(0));
-        // From 1 up, so that any node with room outranks one of which nothing is known.
-        let score = |left: i64| {
-            let (behind, best) = match state.settings.config.capacity.scoring {
-                _ if left == NO_ROOM_NEEDED => return MAX_SCORE,
-                Scoring::Spread => (most - left, MAX_SCORE),
-                Scoring::Pack if left == least => return MAX_SCORE,
-                Scoring::Pack => (left - least, PACK_RUNNER_UP),
-            };
-            let steps =
-                i128::from(behind) * i128::from(best - 1) / i128::from((most - least).max(1));
-            best - steps as i64
-        };
-        let scores = self.names.iter().zip(left);
-        scores.map(|(host, left)| HostScore { host, score: left.map_or(0, score) }).collect()
+        let scores = rank(&left, state.settings.config.capacity.scoring);
+        self.names.iter().zip(scores).map(|(host, score)| HostScore { host, score }).collect()
     }
 }
