@@ -1,6 +1,7 @@
 //! Joins the API server to the hub that fills its stores.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use axum::Router;
@@ -33,6 +34,7 @@ impl UnboundApi {
         settings: ApiSettings,
         scope: ApiScope,
         config: &Config,
+        event_refresh: Duration,
         local: Option<(Handle, Outbox)>,
         registry: &mut Registry,
     ) -> Self {
@@ -53,7 +55,7 @@ impl UnboundApi {
             shutdown_delay: DEFAULT_SHUTDOWN_DELAY,
         };
         let mut server = Server::builder(server, registry);
-        let hub = Hub::new(scope, config.clone(), local, &mut server, registry);
+        let hub = Hub::new(scope, config.clone(), event_refresh, local, &mut server, registry);
         if scope == ApiScope::Cluster {
             let hub = hub.clone();
             server = server.reports(move |call| hub.take(call));

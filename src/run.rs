@@ -83,7 +83,10 @@ async fn serve(
     let handle = controller.as_ref().map(Controller::handle);
     let scope = if tuning.sharing == Sharing::Alone { ApiScope::Driver } else { ApiScope::Cluster };
     let local = handle.clone().zip(outbox);
-    let api = api.map(|api| UnboundApi::new(api, scope, &config, local, &mut registry));
+    let reporter = reporter.map(|(it, client)| (it.with_controller(handle.clone()), client));
+    let api = api.map(|api| {
+        UnboundApi::new(api, scope, &config, tuning.event_refresh, local, &mut registry)
+    });
 
     let subject =
         handle.map(Subject::Controller).or(api.as_ref().map(|api| Subject::Hub(api.hub())));

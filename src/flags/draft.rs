@@ -241,7 +241,7 @@ impl Draft {
         Ok(Some(ApiSettings {
             bind_address: api.bind_address,
             port: api.port,
-            group: group,
+            group,
             service,
             certificate,
             unregister_with_namespace: api.unregister,

@@ -9,9 +9,10 @@ use super::{Environment, Error, Program, Request, Tuning, scan};
 
 const DEFAULT_PORT: u16 = 8443;
 
-pub(super) const FLAGS: [&str; 23] = [
+pub(super) const FLAGS: [&str; 24] = [
     "kubeconfig",
     "master",
+    "event-refresh",
     "version",
     "leader-election",
     "leader-election-namespace",

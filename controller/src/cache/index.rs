@@ -43,6 +43,13 @@ impl<K: Ord + Clone, V: Ord> Index<K, V> {
             .filter_map(|(_, value)| value.as_ref())
     }
 
+    /// The keys from `first` on, in order, each once.
+    pub fn keys_from(&self, first: K) -> impl Iterator<Item = &K> {
+        let mut last = None;
+        let keys = self.0.range((first, None)..).map(|(key, _)| key);
+        keys.filter(move |key| last.replace(*key) != Some(*key))
+    }
+
     pub fn contains(&self, key: &K) -> bool {
         self.get(key).next().is_some()
     }

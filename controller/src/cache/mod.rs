@@ -52,6 +52,7 @@ pub use source::{Source, SourceKind};
 pub use table::{Awaited, Coverage, Table};
 pub use volume::{
     AccessMode, CsiVolume, DeletionSecret, ReclaimPolicy, Volume, VolumeMode, VolumePhase,
+    WireAffinity,
 };
 
 use self::settings::Settings;

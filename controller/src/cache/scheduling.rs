@@ -78,7 +78,7 @@ impl NodeSelector {
     }
 
     /// The segments that its `In` expressions name.
-    pub(super) fn segments(&self) -> impl Iterator<Item = Segment> {
+    pub fn segments(&self) -> impl Iterator<Item = Segment> {
         self.node_selector_terms.iter().flat_map(|term| {
             let listed = term.listed().map(|e| (&e.key, e.values.as_slice()));
             let segments = cross_product(listed).unwrap_or_default();

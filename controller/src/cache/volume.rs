@@ -344,6 +344,6 @@ struct WireCsi {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct WireAffinity {
-    required: NodeSelector,
+pub struct WireAffinity {
+    pub required: NodeSelector,
 }

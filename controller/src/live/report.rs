@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use smol_str::SmolStr;
 
 use super::kind::{Kind, RowKey};
-use crate::clients::cluster::ObjectKey;
+use crate::clients::cluster::{ObjectId, ObjectKey};
 
 pub const MAX_REPORT_BYTES: usize = 256 << 10;
 pub const MAX_ROW_BYTES: usize = 16 << 10;
@@ -35,6 +35,16 @@ pub fn return_window(reporters: u32) -> Duration {
 pub struct Greeting {
     /// How many instances hold such a watch.
     pub reporters: u32,
+    /// Warnings for the instance to write, since the hub may not.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unreachable: Vec<Unreachable>,
+}
+
+/// A claim of the instance's driver, whose volume is on a node that has gone.
+#[derive(Serialize, Deserialize)]
+pub struct Unreachable {
+    pub claim: ObjectId,
+    pub message: String,
 }
 
 /// A numbered batch of changes.

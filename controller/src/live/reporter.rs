@@ -21,7 +21,11 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::{debug, info, warn};
 
 use super::Outbox;
-use super::report::{Change, GREETING_PERIOD, Greeting, HEARTBEAT, Report, return_window};
+use super::report::{
+    Change, GREETING_PERIOD, Greeting, HEARTBEAT, Report, Unreachable, return_window,
+};
+use crate::engine::events::EventReason;
+use crate::runtime::Handle;
 
 /// The least time between two reports.
 const GAP: Duration = Duration::from_millis(50);
@@ -31,6 +35,7 @@ const QUEUE_PERIOD: Duration = Duration::from_secs(1);
 /// How often one report is sent again after a 429.
 const THROTTLED_RETRIES: u32 = 5;
 const MAX_REPLY_BYTES: usize = 16 << 10;
+const MAX_GREETING_BYTES: usize = 256 << 10;
 /// An outage that is longer than this is no failover.
 const LONG_OUTAGE: Duration = Duration::from_mins(2);
 /// How many others a per-node instance allows for until a server has told it.
@@ -45,6 +50,7 @@ pub struct Reporter {
     /// How many reporters the server last had; 0 before any has said.
     crowd: AtomicU32,
     is_connected: Gauge,
+    controller: Option<Handle>,
 }
 
 /// Why a request failed.
@@ -63,7 +69,14 @@ impl Reporter {
         let help = "Whether the API's server has this instance's rows; 0 on a standby";
         registry.register("chandler_report_connected", help, is_connected.clone());
         let process = format!("{:016x}", fastrand::u64(..));
-        Self { outbox, group: group.to_owned(), process, crowd: AtomicU32::new(0), is_connected }
+        let (group, crowd) = (group.to_owned(), AtomicU32::new(0));
+        Self { outbox, group, process, crowd, is_connected, controller: None }
+    }
+
+    /// Names the controller that writes the events which the server asks for.
+    #[must_use]
+    pub fn with_controller(self, controller: Option<Handle>) -> Self {
+        Self { controller, ..self }
     }
 
     /// Reports whenever the instance leads something. The client must not retry by itself.
@@ -116,20 +129,38 @@ impl Reporter {
     }
 
     async fn listen(&self, mut greetings: Body) -> Failure {
-        let patience = GREETING_PERIOD.mul_f64(2.5);
+        let (patience, mut partial) = (GREETING_PERIOD.mul_f64(2.5), Vec::new());
         loop {
             let frame = match timeout(patience, greetings.frame()).await {
                 Ok(Some(Ok(frame))) => frame,
                 Ok(_) => return Failure::Broken("the server has ended the watch".to_owned()),
                 Err(_) => return Failure::Broken("the server has gone silent".to_owned()),
             };
-            if let Some(Ok(Greeting { reporters })) =
-                frame.data_ref().map(|line| serde_json::from_slice(line))
-            {
-                // A new server has few at first, and the others are still out there.
-                let remembered = self.crowd.load(Ordering::Relaxed) / 10 * 9;
-                self.crowd.store(reporters.max(remembered), Ordering::Relaxed);
+            let chunk = frame.data_ref().map_or(&[][..], |chunk| chunk);
+            for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
+                partial.extend_from_slice(piece);
+                if partial.len() > MAX_GREETING_BYTES {
+                    return Failure::Broken("the server has sent too long a line".to_owned());
+                }
+                if piece.ends_with(b"\n")
+                    && let Ok(greeting) = serde_json::from_slice(&std::mem::take(&mut partial))
+                {
+                    self.heed(greeting);
+                }
             }
+        }
+    }
+
+    fn heed(&self, Greeting { reporters, unreachable }: Greeting) {
+        // A new server has few at first, and the others are still out there.
+        let remembered = self.crowd.load(Ordering::Relaxed) / 10 * 9;
+        self.crowd.store(reporters.max(remembered), Ordering::Relaxed);
+        let Some(context) = self.controller.as_ref().and_then(|handle| handle.context.get()) else {
+            return;
+        };
+        for Unreachable { claim, message } in unreachable {
+            let message = sanitize(&message, 1024);
+            context.events.write(EventReason::VolumeUnreachable.on_claim(&claim, message));
         }
     }
 

@@ -123,7 +123,7 @@ impl<'a> Facts<'a> {
         if claim.is_nearly_bound || self.is_bindable(name, key, claim) {
             return Some(Explanation::binding(name));
         }
-        let fault = match self.cluster.volumes.named(name) {
+        let fault = match self.cluster.unbound_volume(name) {
             Some(_) => "is reserved for another claim, or differs from it in class, size or mode",
             None if self.cluster.knows(Resource::VOLUMES) => "does not exist, or is not Available",
             None => "is not bound to it",
@@ -133,7 +133,7 @@ impl<'a> Facts<'a> {
     }
 
     fn is_bindable(&self, name: &SmolStr, key: &ObjectKey, claim: &Claim) -> bool {
-        let Some(volume) = self.cluster.volumes.named(name) else { return false };
+        let Some(volume) = self.cluster.unbound_volume(name) else { return false };
         let is_large_enough = claim.request.is_some_and(|request| request <= volume.size);
         match &volume.reserved_for {
             Some(owner) => {

@@ -1,6 +1,7 @@
 //! Merges the rows of all instances into the stores.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use chandler_crds::{
     CapacityState, ControllerSpec, ControllerState, LastError, OperationStatus, Phase, PoolState,
@@ -14,6 +15,7 @@ use tokio::time::Instant;
 use super::ApiScope;
 use super::cluster::Cluster;
 use super::instances::{Admission, Batch, Edit, Instance, InstanceId, Instances, SILENCE_LIMIT};
+use super::lost::LostSites;
 use super::native::NodeCounts;
 use super::offers::{Offer, Offers, Source};
 use super::provisions::Outdated;
@@ -24,8 +26,8 @@ use crate::clients::cluster::{ObjectKey, Resource};
 use crate::live::kind::{Kind, Row, RowKey, Stores};
 use crate::model::row_metadata::cluster_metadata;
 
-/// All that the hub holds. The Provisions are made in `provisions`, and the rows of native capacity
-/// objects in `native`.
+/// All that the hub holds. The Provisions are made in `provisions`, the rows of native capacity
+/// objects in `native`, and those of pools without a node in `lost`.
 pub struct Merger {
     pub scope: ApiScope,
     pub stores: Stores,
@@ -34,6 +36,7 @@ pub struct Merger {
     pub offers: Offers,
     pub node_counts: NodeCounts,
     pub outdated: Outdated,
+    pub lost: LostSites,
     /// The driver of the controller in this process, once it has answered.
     pub own_driver: Option<SmolStr>,
     /// Why that controller leads no provisioner, while it does not.
@@ -43,7 +46,7 @@ pub struct Merger {
 }
 
 impl Merger {
-    pub fn new(scope: ApiScope, stores: Stores) -> Self {
+    pub fn new(scope: ApiScope, stores: Stores, event_refresh: Duration) -> Self {
         Self {
             scope,
             stores,
@@ -52,6 +55,7 @@ impl Merger {
             offers: Offers::default(),
             node_counts: NodeCounts::default(),
             outdated: Outdated::default(),
+            lost: LostSites::new(event_refresh),
             own_driver: None,
             own_absence: None,
             removed_drivers: BTreeSet::new(),
@@ -113,6 +117,7 @@ impl Merger {
         for id in self.instances.sweep(now) {
             self.silence(&id, now);
         }
+        self.sweep_lost_sites(now);
         let lacks_node = |id: &InstanceId| {
             let is_missing = |node| self.cluster.nodes.named(node).is_none();
             self.cluster.knows(Resource::NODES) && id.node.as_ref().is_some_and(is_missing)

@@ -2,13 +2,14 @@
 //! cluster itself.
 //!
 //! A report passes through `vetting`, `instances` and `merger`. `watches` fills `cluster`, from
-//! which `explain` and `native` make the rows that nobody reports. `upkeep` is the loop.
+//! which `explain`, `native` and `lost` make the rows that nobody reports. `upkeep` is the loop.
 
 mod cluster;
 mod explain;
 mod extender;
 mod gate;
 mod instances;
+mod lost;
 mod merger;
 mod metrics;
 mod native;
@@ -23,6 +24,7 @@ mod warnings;
 mod watches;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use chandler_crds::StoreSource;
@@ -81,6 +83,7 @@ impl Hub {
     pub fn new(
         scope: ApiScope,
         config: Config,
+        event_refresh: Duration,
         local: Option<(Handle, Outbox)>,
         stores: &mut impl StoreSource,
         registry: &mut Registry,
@@ -92,7 +95,7 @@ impl Hub {
             scope,
             config,
             local,
-            merger: Mutex::new(Merger::new(scope, Stores::new(stores))),
+            merger: Mutex::new(Merger::new(scope, Stores::new(stores), event_refresh)),
             outdated: Notify::new(),
             role: watch::Sender::new(Role::Vacant),
             leader_address: watch::Sender::new(None),
@@ -169,13 +172,16 @@ impl Hub {
     }
 
     fn greet(&self, sender: InstanceId) -> Result<BoxStream<'static, Bytes>, Refusal> {
+        let driver = sender.driver.clone();
         let ended = self.serving(|merger| Ok(merger.instances.watch(sender, Instant::now())))?;
         let pauses = stream::unfold(ended, |mut ended| async {
             timeout(GREETING_PERIOD, &mut ended).await.is_err().then_some(((), ended))
         });
         let hub = self.clone();
         let line = move |()| {
-            let greeting = Greeting { reporters: hub.0.merger.lock().instances.watch_count() };
+            let Merger { instances, lost, cluster, .. } = &mut *hub.0.merger.lock();
+            let unreachable = lost.take_warnings(cluster, &driver);
+            let greeting = Greeting { reporters: instances.watch_count(), unreachable };
             Bytes::from(serde_json::to_string(&greeting).unwrap_or_default() + "\n")
         };
         Ok(stream::iter([()]).chain(pauses).map(line).boxed())

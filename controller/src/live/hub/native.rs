@@ -16,12 +16,12 @@ use crate::clients::cluster::ObjectKey;
 use crate::model::capacity::publishing::rows::selector;
 use crate::model::row_metadata::{cluster_name, metadata};
 
-/// How many nodes each segment has, for each set of keys that a native object has used.
+/// How many nodes each segment has, for each set of keys that has been asked about.
 #[derive(Default)]
 pub struct NodeCounts(BTreeMap<Keys, BTreeMap<Segment, u32>>);
 
 impl NodeCounts {
-    fn of(&mut self, segment: &Segment, cluster: &Cluster) -> u32 {
+    pub fn of(&mut self, segment: &Segment, cluster: &Cluster) -> u32 {
         let counts = self.0.entry(segment.keys().cloned().collect()).or_insert_with_key(|keys| {
             let mut counts = BTreeMap::new();
             for segment in
@@ -61,6 +61,7 @@ impl Merger {
     pub fn node_changed(&mut self, delta: &Delta<Node>) {
         for segment in self.node_counts.follow(delta) {
             self.refresh_natives_in(&segment);
+            self.lost.outdate_in(&self.cluster, Some(&segment));
         }
     }
 

@@ -75,6 +75,7 @@ impl Merger {
             self.refresh_claim(&key, Some(&id));
         }
         self.refresh_natives(|object| object.selector.is_some());
+        self.lost.outdate_in(&self.cluster, None);
     }
 
     fn refresh_natives(&mut self, is_concerned: impl Fn(&NativeCapacity) -> bool) {
@@ -105,9 +106,12 @@ impl Followed for Class {
 impl Followed for Volume {
     fn changed(merger: &mut Merger, delta: &Delta<Self>) {
         for volume in delta.sides() {
-            match &volume.reserved_for {
-                Some(claim) => merger.outdated.claim(&claim.key),
-                None => merger.outdated.class(&volume.class),
+            match volume {
+                Volume::Local(volume) => merger.lost.outdate(&volume.site),
+                Volume::Unbound(volume) => match &volume.reserved_for {
+                    Some(claim) => merger.outdated.claim(&claim.key),
+                    None => merger.outdated.class(&volume.class),
+                },
             }
         }
     }
@@ -115,7 +119,10 @@ impl Followed for Volume {
 
 impl Followed for Pod {
     fn changed(merger: &mut Merger, delta: &Delta<Self>) {
-        delta.sides().flat_map(|pod| &pod.claims).for_each(|claim| merger.outdated.claim(claim));
+        for claim in delta.sides().flat_map(|pod| &pod.claims) {
+            merger.outdated.claim(claim);
+            merger.lost.outdate_claim(claim);
+        }
     }
 }
 

@@ -155,3 +155,40 @@ fn the_extender_answers_for_every_reporting_driver() -> Result<()> {
         bed.until(POD, "web", |pod| pod["spec"]["nodeName"] == b).await.map(drop)
     })
 }
+
+#[test]
+fn a_per_node_drivers_lost_node_stays_visible_and_another_instance_warns_its_claim() -> Result<()> {
+    Bed::private(ClusterOptions::default(), async |bed| {
+        let hub = serving(bed, bed.hub().args(["--event-refresh=2s"])).await?;
+        let local = Local::start(bed, &NODES[..2]).await?;
+        for (node, claim) in [("a", "lost"), ("b", "safe")] {
+            add_node(bed, node, &[&local.driver.config.name]).await?;
+            bed.create(placed(bed, claim, "local", node)).await?;
+        }
+        let (volume, _) = (bed.bound("lost").await?, bed.bound("safe").await?);
+
+        local.instances[0].kill();
+        bed.delete(NODE, "a").await?;
+        bed.event_saying("lost", "VolumeUnreachable", volume.name()).await?;
+        bed.create(bed.pod("web", &["lost"])).await?;
+        let volumes = json!([{
+            "volumeName": volume.name(),
+            "claim": {"namespace": bed.namespace, "name": "lost"},
+            "pendingPods": ["web"],
+        }]);
+        let is_lost = |row: &Value| {
+            row["status"]["state"] == "NoNode" && row["status"]["unreachableVolumes"] == volumes
+        };
+        counted(bed, "storagepools", 1, is_lost).await?;
+        // A new server never knew the instance.
+        hub.restart().await?;
+        let rows = counted(bed, "storagepools", 1, is_lost).await?;
+        assert_eq!((source(&rows[0]), &rows[0]["status"]["used"]), ("cluster", &json!("1Gi")));
+
+        bed.create(bed.node("a", "a")).await?;
+        counted(bed, "storagepools", 0, |row| row["status"]["state"] == "NoNode").await?;
+        assert!(bed.events("safe").await?.iter().all(|it| it["reason"] != "VolumeUnreachable"));
+        assert!(local.driver.calls_of(Method::DeleteVolume).await?.is_empty());
+        Ok(())
+    })
+}

@@ -1,9 +1,11 @@
-//! What the hub knows of the cluster: just enough, of every driver, to explain an unbound claim.
+//! What the hub knows of the cluster: just enough, of every driver, to explain an unbound claim,
+//! and to tell which volumes of per-node drivers have lost their node.
 //!
 //! The controller's cache does not serve for this. Its records depend on a driver, and a hub has
 //! none or cannot wait for one.
 
 mod records;
+mod volume;
 mod wire;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,9 +15,9 @@ use serde::de::DeserializeOwned;
 use smol_str::SmolStr;
 
 pub use self::records::{
-    Claim, ClaimWarning, Class, CsiDriver, CsiNode, NativeCapacity, Node, Pod, Volume,
-    shared_labels,
+    Claim, ClaimWarning, Class, CsiDriver, CsiNode, NativeCapacity, Node, Pod, shared_labels,
 };
+pub use self::volume::{LocalVolume, Site, UnboundVolume, Volume};
 use crate::cache::Index;
 use crate::cache::topology::Segment;
 use crate::clients::cluster::{Event, Listed, ObjectKey, Query, Resource};
@@ -95,7 +97,6 @@ pub struct Cluster {
     pub nodes: Table<Node>,
     /// Pending ones that use claims.
     pub pods: Table<Pod>,
-    /// Those that are yet to be bound.
     pub volumes: Table<Volume>,
     pub warnings: Table<ClaimWarning>,
     pub indexes: Indexes,
@@ -113,6 +114,7 @@ pub struct Indexes {
     /// The PVs that no claim has reserved, by class, size and name.
     pub free_volumes: BTreeSet<(SmolStr, i64, SmolStr)>,
     pub volumes_by_claim: Index<ObjectKey, SmolStr>,
+    pub volumes_by_site: Index<Site, SmolStr>,
     pub warnings_by_claim: Index<ObjectKey, ObjectKey>,
 }
 
@@ -148,7 +150,11 @@ impl Cluster {
         let large_enough =
             self.indexes.free_volumes.range((class.clone(), claim.request?, SmolStr::default())..);
         let mut names = large_enough.take_while(|entry| entry.0 == class).map(|(.., name)| name);
-        names.find(|name| self.volumes.named(name).is_some_and(|volume| volume.suits(claim)))
+        names.find(|name| self.unbound_volume(name).is_some_and(|volume| volume.suits(claim)))
+    }
+
+    pub fn unbound_volume(&self, name: &SmolStr) -> Option<&UnboundVolume> {
+        self.volumes.named(name)?.unbound()
     }
 
     pub fn ingest<R: Observed>(&mut self, event: Event<R::Wire>) -> Vec<Delta<R>> {

@@ -7,12 +7,12 @@ use chandler_crds::{DRIVER_LABEL, DataSource};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, Time};
 use k8s_openapi::jiff::Timestamp;
-use kube::core::{Selector, SelectorExt};
+use kube::core::Selector;
 use smol_str::{SmolStr, format_smolstr};
 
 use super::wire::{
     WireAnnotations, WireCapacity, WireClaim, WireClass, WireCsiDriver, WireCsiNode, WireEvent,
-    WireNode, WirePod, WirePodVolume, WireVolume,
+    WireNode, WirePod, WirePodVolume,
 };
 use super::{Cluster, Indexes, Observed, Table};
 use crate::cache::topology::{Labels, Segment};
@@ -41,18 +41,6 @@ pub struct Claim {
     pub attributes_class: SmolStr,
     pub selector: Option<Selector>,
     pub source: Option<DataSource>,
-}
-
-/// A PV that is yet to be bound.
-#[derive(Debug, Default, PartialEq)]
-pub struct Volume {
-    pub class: SmolStr,
-    pub size: i64,
-    pub access_modes: Vec<AccessMode>,
-    pub volume_mode: VolumeMode,
-    pub attributes_class: SmolStr,
-    pub labels: BTreeMap<String, String>,
-    pub reserved_for: Option<ObjectId>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -115,16 +103,6 @@ impl Class {
     }
 }
 
-impl Volume {
-    /// The binder's conditions other than class and size.
-    pub fn suits(&self, claim: &Claim) -> bool {
-        self.volume_mode == claim.volume_mode
-            && self.attributes_class == claim.attributes_class
-            && claim.access_modes.iter().all(|mode| self.access_modes.contains(mode))
-            && claim.selector.as_ref().is_none_or(|selector| selector.matches(&self.labels))
-    }
-}
-
 impl Observed for Claim {
     type Wire = WireClaim;
 
@@ -164,42 +142,6 @@ impl Observed for Claim {
     fn index(&self, key: &ObjectKey, indexes: &mut Indexes, is_present: bool) {
         let class = self.class.clone().unwrap_or_default();
         indexes.claims_by_class.set(class, key.clone(), is_present);
-    }
-}
-
-impl Observed for Volume {
-    type Wire = WireVolume;
-
-    fn table(cluster: &mut Cluster) -> &mut Table<Self> {
-        &mut cluster.volumes
-    }
-
-    fn query() -> Query {
-        Query::all(Resource::VOLUMES)
-    }
-
-    fn fold(WireVolume { metadata, spec, status }: WireVolume) -> Option<Self> {
-        let is_unbound = matches!(status.phase.as_str(), "" | "Pending" | "Available");
-        (is_unbound && metadata.deletion_timestamp.is_none()).then(|| Self {
-            class: metadata.annotations.beta_class.unwrap_or(spec.storage_class_name),
-            size: spec.capacity.bytes().unwrap_or(0),
-            access_modes: spec.access_modes,
-            volume_mode: spec.volume_mode,
-            attributes_class: spec.volume_attributes_class_name,
-            labels: metadata.labels,
-            reserved_for: spec.claim_ref,
-        })
-    }
-
-    fn index(&self, key: &ObjectKey, indexes: &mut Indexes, is_present: bool) {
-        let entry = (self.class.clone(), self.size, key.name.clone());
-        if let Some(claim) = &self.reserved_for {
-            indexes.volumes_by_claim.set(claim.key.clone(), key.name.clone(), is_present);
-        } else if is_present {
-            indexes.free_volumes.insert(entry);
-        } else {
-            indexes.free_volumes.remove(&entry);
-        }
     }
 }
 
@@ -376,7 +318,7 @@ impl Observed for Pod {
 }
 
 /// An annotation can hold anything.
-fn name(text: &str) -> SmolStr {
+pub(super) fn name(text: &str) -> SmolStr {
     SmolStr::from(sanitize(text, MAX_NAME)).interned()
 }
 

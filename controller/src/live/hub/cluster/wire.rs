@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 use smol_str::SmolStr;
 
 use super::Wire;
-use crate::cache::{AccessMode, Binding, ClaimPhase, VolumeMode};
+use crate::cache::{AccessMode, Binding, ClaimPhase, VolumeMode, WireAffinity};
 use crate::clients::cluster::{Listed, ObjectId, ObjectKey, Uid};
 
 /// Declares whole objects, each with its metadata.
@@ -119,9 +119,25 @@ pub struct WireVolumeSpec {
     pub access_modes: Vec<AccessMode>,
     pub capacity: WireStorage,
     pub claim_ref: Option<ObjectId>,
+    pub csi: Option<WireCsi>,
+    pub node_affinity: WireAffinity,
     pub storage_class_name: SmolStr,
     pub volume_mode: VolumeMode,
     pub volume_attributes_class_name: SmolStr,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct WireCsi {
+    pub driver: SmolStr,
+    pub volume_attributes: WireAttributes,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct WireAttributes {
+    #[serde(rename = "storage.kubernetes.io/csiProvisionerIdentity")]
+    pub identity: String,
 }
 
 #[derive(Default, Deserialize)]

@@ -1,6 +1,7 @@
 //! The merger, over stores that are plain maps.
 
 mod explanations;
+mod lost;
 mod reports;
 
 use std::collections::BTreeMap;
@@ -17,6 +18,7 @@ use super::merger::Merger;
 use super::refusal::Refusal;
 use super::watches::Followed;
 use super::{ApiScope, vetting};
+use crate::cache::settings::DEFAULT_EVENT_REFRESH;
 use crate::clients::cluster::Event;
 use crate::live::kind::Stores;
 use crate::live::report::Report;
@@ -62,7 +64,8 @@ struct Server {
 impl Server {
     fn new() -> Self {
         let mut shown = Shown::default();
-        Self { merger: Merger::new(ApiScope::Cluster, Stores::new(&mut shown)), shown }
+        let stores = Stores::new(&mut shown);
+        Self { merger: Merger::new(ApiScope::Cluster, stores, DEFAULT_EVENT_REFRESH), shown }
     }
 
     fn rows<T: Served>(&self) -> Vec<Value> {

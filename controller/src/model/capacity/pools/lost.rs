@@ -17,9 +17,17 @@ use crate::model::capacity::accounting::usage::Usage;
 use crate::model::queue::Now;
 
 /// Time for a deleted Node to register again and get its topology labels back.
-const WARNING_DELAY: Duration = Duration::from_mins(2);
+pub const WARNING_DELAY: Duration = Duration::from_mins(2);
 /// How many warnings one round gives, so that a lost rack crowds out no other event.
-const WARNINGS_PER_ROUND: usize = 10;
+pub const WARNINGS_PER_ROUND: usize = 10;
+
+/// What the claim of an unreachable volume is told.
+pub fn warning(volume: &str, labels: &Segment) -> String {
+    format!(
+        "volume {volume} cannot be reached: no node has the labels {labels}. The volume is kept. \
+         Have such a node brought back, or, if the data is gone, delete this claim and its pods"
+    )
+}
 
 #[derive(Debug, Default)]
 pub struct Vacancies {

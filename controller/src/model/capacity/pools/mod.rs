@@ -5,7 +5,7 @@
 
 pub mod forecast;
 pub mod lost;
-mod row;
+pub mod row;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;

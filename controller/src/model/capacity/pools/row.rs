@@ -20,10 +20,10 @@ use crate::model::capacity::accounting::ledger::AccountKey;
 use crate::model::capacity::publishing::rows::pool_metadata;
 
 const MAX_NAMESPACES: usize = 3;
-const MAX_UNREACHABLE: usize = 50;
-const MAX_PODS: usize = 3;
+pub const MAX_UNREACHABLE: usize = 50;
+pub const MAX_PODS: usize = 3;
 
-const NO_NODE: &str = "No node has this segment's labels, and Chandler keeps its volumes. Bring a \
+pub const NO_NODE: &str = "No node has this segment's labels, and Chandler keeps its volumes. Bring a \
     node back, or delete the claims in status.unreachableVolumes if their data is gone.";
 const NO_DRIVER: &str = "A node has these labels, but the driver is not registered there with \
     them. If this lasts, check the driver's node plugin.";
@@ -49,11 +49,12 @@ struct Sums<'a> {
 impl<'a> Place<'a> {
     /// Takes the pools that still exist out of `before`, and keeps their history.
     pub fn pools(&self, before: &mut Vec<Pool>, now: Timestamp) -> Vec<(Pool, StoragePool)> {
-        let mut pools = Vec::new();
+        let (mut pools, settings) = (Vec::new(), &self.tracker.settings);
         for (first_class, sums) in self.sums() {
             let mut row = StoragePool::default();
-            row.metadata = pool_metadata(&self.tracker.settings, &first_class, self.labels);
-            row.spec.driver = self.tracker.settings.driver.to_string();
+            row.metadata =
+                pool_metadata(&settings.driver, &first_class, self.labels, settings.started);
+            row.spec.driver = settings.driver.to_string();
             row.spec.labels = self.labels.to_map();
             row.spec.storage_class_names = sums.classes.iter().map(SmolStr::to_string).collect();
 
@@ -138,7 +139,6 @@ impl<'a> Place<'a> {
 impl Sums<'_> {
     /// Enters the figures in `pool` too.
     fn status(self, pool: &mut Pool, now: Timestamp) -> PoolStatus {
-        let clamp = |bytes: i128| i64::try_from(bytes).unwrap_or(i64::MAX);
         // A class that mirrors reports less of the same storage, so the roomiest speaks for it.
         let account =
             self.accounts.iter().min_by_key(|account| (account.state(), Reverse(account.free())));
@@ -170,13 +170,20 @@ impl Sums<'_> {
             status.forecast = pool.history.forecast(free);
             pool.full_time = status.forecast.as_ref().map(|forecast| forecast.full_time.0);
         }
-
-        let mut namespaces = Vec::from_iter(self.by_namespace);
-        namespaces.retain(|(namespace, _)| !namespace.is_empty());
-        namespaces.sort_by_key(|&(_, bytes)| Reverse(bytes));
-        let top = namespaces.iter().take(MAX_NAMESPACES);
-        status.top_namespaces =
-            top.map(|(namespace, bytes)| NamespaceUsage::new(namespace, clamp(*bytes))).collect();
+        status.top_namespaces = top_namespaces(self.by_namespace);
         status
     }
+}
+
+/// The namespaces that use most. The empty name stands for volumes that have no claim.
+pub fn top_namespaces(by_namespace: BTreeMap<SmolStr, i128>) -> Vec<NamespaceUsage> {
+    let mut namespaces = Vec::from_iter(by_namespace);
+    namespaces.retain(|(namespace, _)| !namespace.is_empty());
+    namespaces.sort_by_key(|&(_, bytes)| Reverse(bytes));
+    let top = namespaces.iter().take(MAX_NAMESPACES);
+    top.map(|(namespace, bytes)| NamespaceUsage::new(namespace, clamp(*bytes))).collect()
+}
+
+pub fn clamp(bytes: i128) -> i64 {
+    i64::try_from(bytes).unwrap_or(i64::MAX)
 }

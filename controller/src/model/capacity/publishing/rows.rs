@@ -109,10 +109,15 @@ fn segment_metadata(settings: &Settings, labels: &Segment) -> ObjectMeta {
     labelled(cluster_metadata(&settings.driver, &hint(labels), &identity, settings.started), labels)
 }
 
-pub fn pool_metadata(settings: &Settings, first_class: &str, labels: &Segment) -> ObjectMeta {
+pub fn pool_metadata(
+    driver: &str,
+    first_class: &str,
+    labels: &Segment,
+    created: Timestamp,
+) -> ObjectMeta {
     let hint = format!("{first_class}-{}", hint(labels));
     let identity = ["pool", first_class, &labels.to_string()];
-    labelled(cluster_metadata(&settings.driver, &hint, &identity, settings.started), labels)
+    labelled(cluster_metadata(driver, &hint, &identity, created), labels)
 }
 
 /// Adds the topology labels, so that a label selector finds the row.

@@ -9,6 +9,7 @@ use crate::cache::{Cache, Volume};
 use crate::engine::events::{EventReason, Notice};
 use crate::engine::{Context, State};
 use crate::model::capacity::TrackerWakeups;
+use crate::model::capacity::pools::lost;
 use crate::model::capacity::publishing::rows;
 use crate::model::queue::Now;
 
@@ -62,10 +63,7 @@ fn round(state: &mut State, now: Now) -> Option<Instant> {
 fn warning(cache: &Cache, volume: &Volume) -> Option<Notice> {
     let claim = cache.claims.get(&volume.claim.as_ref()?.key)?;
     let (name, labels) = (volume.meta.name(), volume.affinity.first()?);
-    let message = format!(
-        "volume {name} cannot be reached: no node has the labels {labels}. The volume is kept. \
-         Have such a node brought back, or, if the data is gone, delete this claim and its pods"
-    );
+    let message = lost::warning(name, labels);
     (claim.volume.as_ref() == Some(name))
         .then(|| EventReason::VolumeUnreachable.on_claim(&claim.meta.id, message))
 }
