@@ -1,4 +1,4 @@
-# Every right that Chandler uses. The end-to-end tests run it under exactly these roles.
+# Every right that Chandler uses. The end-to-end tests run each form of it under its share of these.
 #
 # With the API on, also bind the built-in Role `extension-apiserver-authentication-reader`
 # in kube-system to Chandler's service account. Chandler's own certificates and
@@ -83,3 +83,55 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get]
+---
+# For --cluster-wide, and for a hub, which needs no other ClusterRole.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: chandler-cluster-wide
+rules:
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes, pods, nodes, events]
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses, csidrivers, csinodes, csistoragecapacities]
+    verbs: [list, watch]
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+---
+# For a hub, in its own namespace, in place of the Role above.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: chandler-hub
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch, create, update]
+---
+# For --report on a central instance. Put in the driver's name, and the group if it is another.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: chandler-report
+rules:
+  - apiGroups: [live.chandler.dev]
+    resources: [storagecontrollers/report]
+    resourceNames: [disk.example.com]
+    verbs: [create, watch]
+---
+# For --report with --node-deployment. Never give such an account the role above: with it, any
+# node's pod could speak for the whole driver.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: chandler-node-report
+rules:
+  - apiGroups: [live.chandler.dev]
+    resources: [storagecontrollers/nodereport]
+    resourceNames: [local.example.com]
+    verbs: [create, watch]

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use chandler_crds::DEFAULT_GROUP;
 use k8s_openapi::api::rbac::v1::PolicyRule;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 
 const READ: &str = "get list watch";
@@ -64,42 +66,51 @@ pub struct Right {
 pub struct Rights(pub BTreeSet<Right>);
 
 impl Rights {
-    /// The roles in `deploy/rbac/roles.yaml`, the one for secrets included.
+    /// A controller's roles in `deploy/rbac/roles.yaml`, the one for secrets included.
     pub fn documented() -> Self {
-        #[derive(Deserialize)]
-        struct Role {
-            kind: Reach,
-            rules: Vec<PolicyRule>,
-        }
-        #[expect(clippy::expect_used, reason = "the file is compiled in, and every test reads it")]
-        let roles: Vec<Role> =
-            serde_saphyr::from_multiple(chandler_deploy::ROLES).expect("valid roles");
-        let mut rights = Self::default();
-        for Role { kind, rules } in roles {
-            for rule in rules {
-                let resources = rule.resources.unwrap_or_default().join(" ");
-                for group in rule.api_groups.unwrap_or_default() {
-                    rights = rights.grant(kind, &group, &resources, &rule.verbs.join(" "));
-                }
-            }
-        }
-        rights
+        Self::default().with_roles(&["chandler", "chandler-secrets"], DEFAULT_GROUP)
     }
 
     /// All that a hub needs, given its certificate.
     pub fn hub() -> Self {
-        Self::default()
-            .with_local("coordination.k8s.io", "leases", "get list watch create update")
-            .cluster_wide()
+        Self::default().with_roles(&["chandler-hub"], DEFAULT_GROUP).cluster_wide()
     }
 
     /// Adds what `--cluster-wide` needs.
     #[must_use]
     pub fn cluster_wide(self) -> Self {
-        self.with("", "persistentvolumeclaims persistentvolumes pods nodes events", "list watch")
-            .with(STORAGE, "storageclasses csidrivers csinodes csistoragecapacities", "list watch")
-            .with("authentication.k8s.io", "tokenreviews", "create")
-            .with("authorization.k8s.io", "subjectaccessreviews", "create")
+        self.with_roles(&["chandler-cluster-wide"], DEFAULT_GROUP)
+    }
+
+    /// Adds the right to report to a group, for any driver, centrally or from a node.
+    #[must_use]
+    pub fn reporting(self, api_group: &str) -> Self {
+        self.with_roles(&["chandler-report", "chandler-node-report"], api_group)
+    }
+
+    /// Adds the roles of these names in `deploy/rbac/roles.yaml`, whatever objects a rule names.
+    fn with_roles(mut self, names: &[&str], api_group: &str) -> Self {
+        #[derive(Deserialize)]
+        struct Role {
+            kind: Reach,
+            metadata: ObjectMeta,
+            rules: Vec<PolicyRule>,
+        }
+        let text = chandler_deploy::ROLES.replace(DEFAULT_GROUP, api_group);
+        #[expect(clippy::expect_used, reason = "the file is compiled in, and every test reads it")]
+        let roles: Vec<Role> = serde_saphyr::from_multiple(&text).expect("valid roles");
+        for Role { kind, metadata, rules } in roles {
+            if !names.contains(&metadata.name.unwrap_or_default().as_str()) {
+                continue;
+            }
+            for rule in rules {
+                let resources = rule.resources.unwrap_or_default().join(" ");
+                for group in rule.api_groups.unwrap_or_default() {
+                    self = self.grant(kind, &group, &resources, &rule.verbs.join(" "));
+                }
+            }
+        }
+        self
     }
 
     /// What the sample roles of these sidecars grant, without their opt-in rules.

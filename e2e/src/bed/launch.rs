@@ -128,8 +128,7 @@ impl Launch<'_> {
     /// Reports to whoever serves the bed's API group. Call it after [`Self::rights`].
     pub fn reporting(mut self) -> Self {
         let group = &self.bed.api_group;
-        let subresources = "storagecontrollers/report storagecontrollers/nodereport";
-        self.rights = self.rights.with(group, subresources, "create watch");
+        self.rights = self.rights.reporting(group);
         self.args(["--report".to_owned(), format!("--api-group={group}")])
     }
 
