@@ -9,6 +9,18 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
+# Installs only the API, with no driver. A hub explains every Pending claim, and takes the rows of
+# the drivers that report. Leave `driver` unset, and give Helm --skip-crds.
+hub: false
+# A hub takes these in place of `resources`. They allow 100Mi for 5,000 reporters, and the rest for
+# its cache of the cluster's claims, volumes, pods and nodes.
+hubResources:
+  requests:
+    cpu: 10m
+    memory: 160Mi
+  limits:
+    memory: 512Mi
+
 driver:
   # The name that the driver reports, such as ebs.csi.aws.com.
   name: ""
@@ -16,12 +28,19 @@ driver:
   socket: /csi/csi.sock
   # The driver's controller, as a Kubernetes container. Only `image` is required.
   container: {}
+  # Runs the driver on every node as a DaemonSet, where Chandler provisions for that node alone.
+  # Such a release always reports, since no instance could serve the API.
+  perNode: false
+  # With perNode, the node's folder that holds the socket, where the kubelet looks for it too.
+  # Unset, /var/lib/kubelet/plugins/<name>.
+  hostSocketDir: ""
 
 # More containers, such as a snapshotter. They get the socket's folder too.
 extraContainers: []
 # Volumes that these containers mount.
 extraVolumes: []
 
+# Not used with driver.perNode.
 replicas: 2
 
 # More flags and variables for Chandler (docs/flags.md).
@@ -40,10 +59,16 @@ capacity:
   enabled: false
 
 api:
-  # Serves `kubectl get capacity`, `provisions` and the rest, and registers the APIService.
+  # Puts this release's rows in `kubectl get capacity`, `provisions` and the rest. Unless it
+  # reports, the release serves them itself and registers the APIService.
   enabled: true
-  # Each driver in a cluster needs a group of its own.
+  # Sends the rows to the hub or driver that serves the group. Only one release can serve it.
+  report: false
   group: live.chandler.dev
+  # The rest is for a release that serves.
+  # Also takes other drivers' reports, and shows the claims and capacity of those that send none.
+  # A hub always does.
+  clusterWide: false
   port: 8443
   # Users who may call the scheduler extender, such as system:kube-scheduler.
   extenderUsers: []
@@ -88,7 +113,8 @@ resources:
     memory: 64Mi
 
 # A driver that runs as root makes a socket that only user 0 may open. Being that user is enough,
-# with no capability. For a driver that runs as another user, name that user here.
+# with no capability. For a driver that runs as another user, name that user here. A hub opens no
+# socket, so it runs as user 65532 in place of 0.
 securityContext:
   runAsUser: 0
   allowPrivilegeEscalation: false
@@ -108,6 +134,6 @@ terminationGracePeriodSeconds: 30
 nodeSelector:
   kubernetes.io/os: linux
 tolerations: []
-# Unset, the replicas prefer different nodes.
+# Unset, a Deployment's replicas prefer different nodes.
 affinity: {}
 topologySpreadConstraints: []

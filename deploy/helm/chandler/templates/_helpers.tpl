@@ -7,6 +7,17 @@
 chandler:{{ .Release.Namespace }}:{{ include "chandler.name" . }}
 {{- end }}
 
+{{/* What the release does about the API: serve, report or off. */}}
+{{- define "chandler.api" -}}
+{{- if not .Values.api.enabled -}}
+off
+{{- else if or .Values.api.report .Values.driver.perNode -}}
+report
+{{- else -}}
+serve
+{{- end }}
+{{- end }}
+
 {{- define "chandler.selector" -}}
 app.kubernetes.io/name: chandler
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
@@ -35,11 +46,15 @@ labels:
 
 {{/* What the controller's container and the uninstall check's have in common. */}}
 {{- define "chandler.container" -}}
+{{- $security := deepCopy (.Values.securityContext | default dict) }}
+{{- if and .Values.hub (eq (toString $security.runAsUser) "0") }}
+{{- $security = mergeOverwrite $security (dict "runAsUser" 65532 "runAsNonRoot" true) }}
+{{- end -}}
 name: chandler
 image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
 imagePullPolicy: {{ .Values.image.pullPolicy }}
-resources: {{ toJson .Values.resources }}
-securityContext: {{ toJson .Values.securityContext }}
+resources: {{ if .Values.hub }}{{ toJson .Values.hubResources }}{{ else }}{{ toJson .Values.resources }}{{ end }}
+securityContext: {{ toJson $security }}
 {{- end }}
 
 {{- define "chandler.pod" -}}

@@ -1,4 +1,4 @@
-{{- if .Values.api.enabled }}
+{{- if eq (include "chandler.api" .) "serve" }}
 {{- $name := include "chandler.name" . }}
 {{- $tls := .Values.api.tls -}}
 apiVersion: apiregistration.k8s.io/v1

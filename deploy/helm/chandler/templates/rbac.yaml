@@ -1,5 +1,8 @@
 {{- $api := .Values.api }}
-{{- $managed := and $api.enabled (eq $api.tls.mode "managed") -}}
+{{- $hub := .Values.hub }}
+{{- $perNode := .Values.driver.perNode }}
+{{- $serves := eq (include "chandler.api" .) "serve" }}
+{{- $managed := and $serves (eq $api.tls.mode "managed") -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -11,15 +14,13 @@ kind: ClusterRole
 metadata:
   {{- include "chandler.clusterMetadata" (list . "") | nindent 2 }}
 rules:
+  {{- if not $hub }}
   - apiGroups: [""]
     resources: [persistentvolumes]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [get, list, watch, update]
-  - apiGroups: [""]
-    resources: [persistentvolumeclaims/status]
-    verbs: [patch]
   - apiGroups: [""]
     resources: [nodes, pods]
     verbs: [get, list, watch]
@@ -31,10 +32,16 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
-    verbs: [get, list, watch, patch]
+    verbs: [get, list, watch]
+  {{- if not $perNode }}
+  # For the attacher and the resizer, which a per-node instance does not run.
   - apiGroups: [storage.k8s.io]
-    resources: [volumeattachments/status]
+    resources: [volumeattachments, volumeattachments/status]
     verbs: [patch]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims/status]
+    verbs: [patch]
+  {{- end }}
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshots]
     verbs: [get, list, watch, update]
@@ -44,12 +51,29 @@ rules:
   - apiGroups: [gateway.networking.k8s.io]
     resources: [referencegrants]
     verbs: [get, list, watch]
+  {{- end }}
   {{- if .Values.rbac.secrets }}
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get]
   {{- end }}
-  {{- if $api.enabled }}
+  {{- if eq (include "chandler.api" .) "report" }}
+  # With `report` a node's pod could speak for the whole driver; `nodereport` ties it to its node.
+  - apiGroups: [{{ $api.group }}]
+    resources: [storagecontrollers/{{ if $perNode }}nodereport{{ else }}report{{ end }}]
+    resourceNames: [{{ .Values.driver.name | quote }}]
+    verbs: [create, watch]
+  {{- end }}
+  {{- if or $hub $api.clusterWide }}
+  # To explain the claims, and show the capacity, of drivers that do not report.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes, pods, nodes, events]
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses, csidrivers, csinodes, csistoragecapacities]
+    verbs: [list, watch]
+  {{- end }}
+  {{- if $serves }}
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]
@@ -79,9 +103,24 @@ kind: Role
 metadata:
   {{- include "chandler.metadata" (list . "") | nindent 2 }}
 rules:
+  {{- if $hub }}
+  # RBAC cannot tie `create` to a name, but the hub can change no Leases except its own.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames:
+      - chandler-api-{{ replace "." "-" $api.group }}
+      # Written in place of the first by a replica that serves without holding it.
+      - chandler-epoch-{{ replace "." "-" $api.group }}
+    verbs: [get, list, watch, update]
+  {{- else }}
+  {{- if not $perNode }}
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, list, watch, create, update]
+  {{- end }}
   - apiGroups: [chandler.dev]
     resources: [provisionjournals]
     verbs: [get, list, watch, create, update, patch, delete]
@@ -89,6 +128,7 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get]
+  {{- end }}
   {{- if .Values.capacity.enabled }}
   - apiGroups: [storage.k8s.io]
     resources: [csistoragecapacities]

@@ -1,4 +1,4 @@
-{{- if .Values.api.enabled -}}
+{{- if eq (include "chandler.api" .) "serve" -}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -8,7 +8,7 @@ metadata:
     {{- end }}
 rules:
   - apiGroups: [{{ .Values.api.group }}]
-    resources: [csistoragecapacities, provisions, storagepools, topologysegments, volumeoperations, workqueues]
+    resources: [csistoragecapacities, provisions, storagecontrollers, storagepools, topologysegments, volumeoperations, workqueues]
     verbs: [get, list, watch]
 {{- with .Values.api.extenderUsers }}
 ---

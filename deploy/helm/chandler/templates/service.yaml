@@ -1,3 +1,5 @@
+{{- /* An endpoint for every node is worth its cost only if something scrapes them. */ -}}
+{{- if or (not .Values.driver.perNode) .Values.metrics.serviceMonitor.enabled -}}
 apiVersion: v1
 kind: Service
 metadata:
@@ -12,11 +14,12 @@ spec:
     - name: metrics
       port: 8080
       targetPort: {{ .Values.metrics.port }}
-    {{- if .Values.api.enabled }}
+    {{- if eq (include "chandler.api" .) "serve" }}
     - name: api
       port: 443
       targetPort: {{ .Values.api.port }}
     {{- end }}
+{{- end }}
 {{- with .Values.metrics.serviceMonitor }}
 {{- if .enabled }}
 ---

@@ -1,4 +1,4 @@
-{{- with .Values.uninstall.waitForJournal -}}
+{{- with and (not .Values.hub) .Values.uninstall.waitForJournal -}}
 # An open journal entry may be a volume with no PV, which only a running Chandler can settle.
 apiVersion: v1
 kind: Pod

@@ -1,17 +1,22 @@
 {{- $api := .Values.api }}
-{{- $tlsFiles := and $api.enabled (ne $api.tls.mode "managed") }}
+{{- $hub := .Values.hub }}
+{{- $perNode := .Values.driver.perNode }}
+{{- $serves := eq (include "chandler.api" .) "serve" }}
+{{- $tlsFiles := and $serves (ne $api.tls.mode "managed") }}
 {{- $socketMount := dict "name" "socket" "mountPath" (dir .Values.driver.socket) -}}
 apiVersion: apps/v1
-kind: Deployment
+kind: {{ if $perNode }}DaemonSet{{ else }}Deployment{{ end }}
 metadata:
   {{- include "chandler.metadata" (list . "") | nindent 2 }}
 spec:
+  {{- if not $perNode }}
   replicas: {{ .Values.replicas }}
   strategy:
     # On the host's network a second pod cannot share a node's ports with the first.
     rollingUpdate:
       maxSurge: {{ ternary 0 1 .Values.hostNetwork }}
       maxUnavailable: {{ ternary 1 0 .Values.hostNetwork }}
+  {{- end }}
   selector:
     matchLabels:
       {{- include "chandler.selector" . | nindent 6 }}
@@ -28,10 +33,11 @@ spec:
       hostNetwork: true
       dnsPolicy: ClusterFirstWithHostNet
       {{- end }}
+      {{- if .Values.affinity }}
       affinity:
-        {{- if .Values.affinity }}
         {{- toYaml .Values.affinity | nindent 8 }}
-        {{- else }}
+      {{- else if not $perNode }}
+      affinity:
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
             - weight: 100
@@ -40,25 +46,40 @@ spec:
                 labelSelector:
                   matchLabels:
                     {{- include "chandler.selector" . | nindent 20 }}
-        {{- end }}
+      {{- end }}
       containers:
         # Chandler starts first: the Service lists a pod as soon as it has an address.
         - {{ include "chandler.container" . | indent 10 | trim }}
           args:
+            {{- if $hub }}
+            - hub
+            {{- else }}
             - {{ print "--csi-address=" .Values.driver.socket | quote }}
+            {{- end }}
+            {{- if $perNode }}
+            - --node-deployment
+            {{- else }}
             - --leader-election
+            {{- end }}
             - --http-endpoint=:{{ .Values.metrics.port }}
             - --logging-format={{ .Values.log.format }}
             - --v={{ .Values.log.level }}
             {{- if .Values.capacity.enabled }}
             - --enable-capacity
-            - --capacity-ownerref-level=2
+            {{- /* A node's capacity objects belong to its pod, so that they go with the node. */}}
+            - --capacity-ownerref-level={{ if $perNode }}0{{ else }}2{{ end }}
             {{- end }}
-            {{- if $api.enabled }}
+            {{- if $serves }}
             - --secure-port={{ $api.port }}
             - --api-group={{ $api.group }}
             - --api-service={{ include "chandler.name" . }}
             - --unregister-with-namespace
+            {{- if and $api.clusterWide (not $hub) }}
+            - --cluster-wide
+            {{- end }}
+            {{- else if $api.enabled }}
+            - --report
+            - --api-group={{ $api.group }}
             {{- end }}
             {{- if $tlsFiles }}
             - --tls-cert-file=/tls/tls.crt
@@ -68,7 +89,11 @@ spec:
             - {{ quote . }}
             {{- end }}
           env:
-            {{- range $name, $field := dict "POD_NAME" "metadata.name" "POD_NAMESPACE" "metadata.namespace" "POD_IP" "status.podIP" }}
+            {{- $fields := dict "POD_NAME" "metadata.name" "POD_NAMESPACE" "metadata.namespace" "POD_IP" "status.podIP" }}
+            {{- if $perNode }}
+            {{- $fields = set $fields "NODE_NAME" "spec.nodeName" }}
+            {{- end }}
+            {{- range $name, $field := $fields }}
             - name: {{ $name }}
               valueFrom:
                 fieldRef:
@@ -80,7 +105,7 @@ spec:
           ports:
             - name: metrics
               containerPort: {{ .Values.metrics.port }}
-            {{- if $api.enabled }}
+            {{- if $serves }}
             - name: api
               containerPort: {{ $api.port }}
             {{- end }}
@@ -93,24 +118,35 @@ spec:
           readinessProbe:
             httpGet:
               path: /readyz
-              port: {{ ternary "api" "metrics" $api.enabled }}
-              scheme: {{ ternary "HTTPS" "HTTP" $api.enabled }}
+              port: {{ ternary "api" "metrics" $serves }}
+              scheme: {{ ternary "HTTPS" "HTTP" $serves }}
             periodSeconds: 5
             timeoutSeconds: 5
           volumeMounts:
+            {{- if not $hub }}
             - {{ toJson $socketMount }}
+            {{- end }}
             {{- if $tlsFiles }}
             - name: tls
               mountPath: /tls
               readOnly: true
             {{- end }}
+        {{- if not $hub }}
         {{- range prepend .Values.extraContainers .Values.driver.container }}
         {{- $mounts := append (.volumeMounts | default list) $socketMount }}
         - {{ merge (dict "volumeMounts" $mounts) . (dict "name" "driver") | toYaml | indent 10 | trim }}
         {{- end }}
+        {{- end }}
       volumes:
+        {{- if $perNode }}
+        - name: socket
+          hostPath:
+            path: {{ .Values.driver.hostSocketDir | default (print "/var/lib/kubelet/plugins/" .Values.driver.name) | quote }}
+            type: DirectoryOrCreate
+        {{- else if not $hub }}
         - name: socket
           emptyDir: {}
+        {{- end }}
         {{- if $tlsFiles }}
         - name: tls
           secret:
@@ -119,7 +155,7 @@ spec:
         {{- range .Values.extraVolumes }}
         - {{ toJson . }}
         {{- end }}
-{{- if gt (int .Values.replicas) 1 }}
+{{- if and (not $perNode) (gt (int .Values.replicas) 1) }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
