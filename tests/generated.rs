@@ -10,6 +10,8 @@ fn generated_files_are_current() -> anyhow::Result<()> {
         ("docs/flags.md", &chandler::flags::reference()),
         ("deploy/helm/chandler/crds/crds.yaml", &crds),
         ("deploy/kustomize/crds.yaml", &crds),
+        // Kustomize reads no file outside a component's own folder.
+        ("deploy/kustomize/report/crds.yaml", &crds),
     ];
     for (name, expected) in files {
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(name);

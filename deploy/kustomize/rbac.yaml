@@ -29,6 +29,13 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [csidrivers, volumeattributesclasses]
     verbs: [get, list, watch]
+  # With --cluster-wide, to explain the claims and show the capacity of drivers that do not report.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes, nodes, events]
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses, csinodes, csistoragecapacities]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -41,6 +48,10 @@ rules:
     resources: [secrets]
     resourceNames: [SERVICE-tls]
     verbs: [get, update]
+  # The API has a Lease of its own, even where the sidecars had none.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch, create, update]
   - apiGroups: [chandler.dev]
     resources: [provisionjournals]
     verbs: [get, list, watch, create, update, patch, delete]
@@ -78,5 +89,5 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [GROUP]
-    resources: [csistoragecapacities, provisions, storagepools, topologysegments, volumeoperations, workqueues]
+    resources: [csistoragecapacities, provisions, storagecontrollers, storagepools, topologysegments, volumeoperations, workqueues]
     verbs: [get, list, watch]

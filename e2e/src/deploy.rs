@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use crate::bed::Bed;
@@ -71,10 +71,13 @@ pub async fn check(bed: &Bed, args: &[&str]) -> Result<String> {
     output(command).await
 }
 
-/// Builds a driver's `manifests` with Chandler's component and a patch from `chandler check`.
+/// Builds a driver's `manifests` with a patch from `chandler check`, and the form of Chandler's
+/// component that the patch's first line names.
 pub async fn kustomize(bed: &Bed, manifests: &str, patch: &str, account: &str) -> Result<String> {
     let folder = keeper::scratch("kustomize-")?;
     let dir = folder.path();
+    let form = patch.lines().next().and_then(|line| line.split_once("deploy/kustomize"));
+    let form = form.context("the patch names no component")?.1.trim_end_matches('.');
     let settings = CONFIG_MAP.named("chandler-settings").with(json!({
         "metadata": {"annotations": {"config.kubernetes.io/local-config": "true"}},
         "data": {
@@ -82,11 +85,12 @@ pub async fn kustomize(bed: &Bed, manifests: &str, patch: &str, account: &str) -
             "serviceAccount": account,
             "apiService": "chandler",
             "apiGroup": bed.api_group,
+            "driver": bed.driver_name,
         },
     }));
     let kustomization = json!({
         "resources": ["driver.yaml", "settings.yaml"],
-        "components": ["component"],
+        "components": [format!("component{form}")],
         "patches": [{"path": "patch.yaml"}],
     });
     std::os::unix::fs::symlink(path("kustomize"), dir.join("component"))?;

@@ -3,6 +3,7 @@
 
 mod live;
 mod manifest;
+mod ports;
 mod report;
 mod rights;
 mod storage;
@@ -11,11 +12,13 @@ mod swap;
 mod tests;
 mod workload;
 
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
 use chandler_controller::in_tree::InTreePlugin;
+use chandler_crds::text::sanitize;
 use serde_json::Value;
 
 use crate::cluster;
@@ -23,13 +26,14 @@ use crate::flags::{ClusterSettings, Environment, value};
 use live::ClusterReader;
 use report::Report;
 use rights::{Grants, Right};
-use swap::{Choices, Swap};
+use swap::{ApiChoice, Choices, Swap};
 use workload::Workload;
 
 /// Turns a driver's sidecar arguments into Chandler's, and lists missing rights, in-tree objects
 /// and open journal entries. It changes nothing, and exits with 1 if it finds a problem.
 #[derive(Debug, clap::Parser)]
 #[command(name = "chandler check", bin_name = "chandler check")]
+#[command(group = clap::ArgGroup::new("api").args(["api_service", "report"]))]
 pub struct Options {
     /// The driver's controller, such as deployment/ebs-csi-controller; needed if there are several
     #[arg(value_name = "[KIND/]NAME")]
@@ -52,16 +56,26 @@ pub struct Options {
     /// Print a strategic merge patch that swaps in this image, in place of the report
     #[arg(long, value_name = "IMAGE")]
     patch: Option<String>,
-    /// Turn the API on, behind the Service of this name
+    /// Serve the API, behind the Service of this name
     #[arg(long, value_name = "NAME", value_parser = value::name)]
     api_service: Option<String>,
+    /// Serve it for the whole cluster, and take other drivers' reports
+    #[arg(long, requires = "api_service", conflicts_with = "report")]
+    cluster_wide: bool,
+    /// The port on which to serve it
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(default_value_t = 8443, requires = "api_service", conflicts_with = "report")]
+    secure_port: u16,
+    /// Report to the hub or driver that serves the API, which needs no port
+    #[arg(long)]
+    report: bool,
     /// The API's group
-    #[arg(long, value_name = "GROUP", value_parser = value::api_group, requires = "api_service")]
+    #[arg(long, value_name = "GROUP", value_parser = value::api_group, requires = "api")]
     #[arg(default_value = chandler_crds::DEFAULT_GROUP)]
     api_group: String,
     /// Check only the journal: wait this long for it to empty, and fail if it does not
     #[arg(long, value_name = "DURATION", value_parser = value::duration)]
-    #[arg(conflicts_with_all = ["workload", "filename", "patch", "api_service"])]
+    #[arg(conflicts_with_all = ["workload", "filename", "patch", "api"])]
     wait_for_journal: Option<Duration>,
 }
 
@@ -101,12 +115,17 @@ fn check_manifests(options: &Options, objects: &[Value]) -> Result<Outcome> {
     match Grants::of(objects, &workload) {
         None => report.line("Not checked: the manifests bind no role to this account."),
         Some(grants) => {
-            let mut rights = rights::needed(&swap.settings, &workload.namespace);
+            let mut rights = rights::needed(&swap, &workload.namespace, driver.as_deref());
             for right in &mut rights {
                 let whole = right.clone();
                 right.verbs.retain(|verb| !grants.allow(&whole, verb));
             }
             list_missing(rights, &mut report);
+            if let Some(right) = rights::excessive(&swap, driver.as_deref())
+                && grants.allow(&right, "create")
+            {
+                warn_of_excess(&right, &mut report);
+            }
             for role in grants.unseen {
                 report
                     .line(format_args!("The role {role} may grant more: its rules are not here."));
@@ -136,7 +155,7 @@ async fn check_cluster(options: &Options, env: &Environment) -> Result<Outcome> 
         driver = storage::driver_of(&workload, &drivers, &live.leases(&workload).await?);
     }
     let mut report = describe(&workload, &swap, driver.as_deref());
-    let mut rights = rights::needed(&swap.settings, namespace);
+    let mut rights = rights::needed(&swap, namespace, driver.as_deref());
     for right in &mut rights {
         for verb in std::mem::take(&mut right.verbs) {
             if !live.allows(&workload, right, verb).await? {
@@ -145,6 +164,11 @@ async fn check_cluster(options: &Options, env: &Environment) -> Result<Outcome> 
         }
     }
     list_missing(rights, &mut report);
+    if let Some(right) = rights::excessive(&swap, driver.as_deref())
+        && live.allows(&workload, &right, "create").await?
+    {
+        warn_of_excess(&right, &mut report);
+    }
 
     report.heading("In-tree objects:");
     let overridden = swap.settings.controller.ignore_in_tree_volumes;
@@ -160,10 +184,17 @@ async fn check_cluster(options: &Options, env: &Environment) -> Result<Outcome> 
 impl Options {
     fn plan(&self, objects: &[Value], namespace: &str) -> Result<(Workload, Swap)> {
         let workload = Workload::pick(objects, self.workload.as_deref(), namespace)?;
-        let choices = Choices {
-            image: self.patch.as_deref().unwrap_or_default(),
-            api: self.api_service.as_deref().map(|service| (service, self.api_group.as_str())),
+        let api = match &self.api_service {
+            Some(service) => ApiChoice::Serve {
+                service,
+                port: self.secure_port,
+                is_cluster_wide: self.cluster_wide,
+            },
+            None if self.report => ApiChoice::Report,
+            None => ApiChoice::Unchanged,
         };
+        let image = self.patch.as_deref().unwrap_or_default();
+        let choices = Choices { image, api, group: &self.api_group };
         let swap = Swap::plan(&workload, &choices)?;
         Ok((workload, swap))
     }
@@ -181,25 +212,41 @@ impl Options {
 }
 
 fn patch(workload: &Workload, swap: &Swap) -> Result<Outcome> {
-    Ok(Outcome { text: serde_saphyr::to_string(&swap.patch(workload)?)?, passed: true })
+    let mut text = serde_saphyr::to_string(&swap.patch(workload)?)?;
+    if let Some(component) = swap.component() {
+        text.insert_str(0, &format!("# This patch goes with the component in {component}.\n"));
+    }
+    // The patch itself is as a rule sent to a file.
+    for warning in &swap.warnings {
+        writeln!(io::stderr(), "Warning: {}", sanitize(warning, 1024)).ok();
+    }
+    Ok(Outcome { text, passed: true })
 }
 
 /// Starts a report, up to the heading of the rights.
 fn describe(workload: &Workload, swap: &Swap, driver: Option<&str>) -> Report {
     let mut report = Report::default();
-    let driver = driver.map(|name| format!(", for the driver {name}")).unwrap_or_default();
-    report.heading(format_args!("{workload} in {}{driver}", workload.namespace));
+    let whose = driver.map(|name| format!(", for the driver {name}")).unwrap_or_default();
+    report.heading(format_args!("{workload} in {}{whose}", workload.namespace));
     match swap.replaced.join(", ").as_str() {
         "" => report.heading("Chandler runs with:"),
         replaced => report.heading(format_args!("Chandler replaces {replaced}, with:")),
     }
     swap.container.args.iter().for_each(|arg| report.line(arg));
-    if !swap.notes.is_empty() {
+    if !swap.notes.is_empty() || !swap.warnings.is_empty() {
         report.heading("Notes:");
+        swap.warnings.iter().for_each(|warning| report.warning(warning));
         swap.notes.iter().for_each(|note| report.line(note));
     }
     report.heading(format_args!("Rights of the service account {}:", workload.service_account));
+    if swap.reports_to().is_some() && driver.is_none() {
+        report.line("The right to report is not checked: give the driver's name with --driver.");
+    }
     report
+}
+
+fn warn_of_excess(right: &Right, report: &mut Report) {
+    report.warning(format_args!("it can {right}, so any node can speak for the whole driver"));
 }
 
 /// `rights` hold only the verbs that are not granted.

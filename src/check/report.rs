@@ -31,6 +31,11 @@ impl Report {
         self.line(format_args!("PROBLEM: {line}"));
     }
 
+    /// Reports something that may be a mistake, and does not fail the check.
+    pub fn warning(&mut self, line: impl fmt::Display) {
+        self.line(format_args!("WARNING: {line}"));
+    }
+
     pub fn list(&mut self, items: &[String]) {
         for item in items.iter().take(LONGEST_LIST) {
             self.line(format_args!("  {item}"));

@@ -6,17 +6,21 @@ use chandler_controller::config::{Config, Part};
 use serde_json::Value;
 
 use super::manifest::{self, items, text};
+use super::swap::Swap;
 use super::workload::Workload;
-use crate::flags::{Certificate, Settings};
+use crate::flags::{Certificate, Settings, Sharing};
 
 const STORAGE: &str = "storage.k8s.io";
 const SNAPSHOTS: &str = "snapshot.storage.k8s.io";
+const REPORT: &str = "storagecontrollers/report";
+const NODE_REPORT: &str = "storagecontrollers/nodereport";
+const LEASES: &str = "coordination.k8s.io";
 const READ: &str = "get list watch";
 
 /// Some verbs on one resource.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Right {
-    pub group: &'static str,
+    pub group: String,
     /// With its subresource, if any.
     pub resource: &'static str,
     pub verbs: Vec<&'static str>,
@@ -27,9 +31,9 @@ pub(super) struct Right {
     pub loss: Option<&'static str>,
 }
 
-fn right(verbs: &'static str, resource: &'static str, group: &'static str) -> Right {
+fn right(verbs: &'static str, resource: &'static str, group: &str) -> Right {
     let verbs = verbs.split(' ').collect();
-    Right { group, resource, verbs, namespace: None, name: None, loss: None }
+    Right { group: group.to_owned(), resource, verbs, namespace: None, name: None, loss: None }
 }
 
 impl Right {
@@ -63,12 +67,20 @@ impl fmt::Display for Right {
     }
 }
 
-/// Every right that these settings use, each verb once, the required ones first.
-pub(super) fn needed(settings: &Settings, namespace: &str) -> Vec<Right> {
-    let config = &settings.controller;
+/// Every right that Chandler's container uses, each verb once, the required ones first.
+pub(super) fn needed(swap: &Swap, namespace: &str, driver: Option<&str>) -> Vec<Right> {
+    let config = &swap.settings.controller;
     let mut rights: Vec<_> =
         config.parts.iter().flat_map(|p| of_part(*p, config, namespace)).collect();
-    rights.extend(of_api(settings, namespace));
+    rights.extend(of_api(&swap.settings, namespace));
+    if swap.sharing == Sharing::ClusterWide {
+        rights.extend(of_cluster_wide());
+    }
+    if let Some((group, driver)) = swap.reports_to().zip(driver) {
+        let resource = if swap.is_per_node() { NODE_REPORT } else { REPORT };
+        let loss = "the API gets none of this driver's rows";
+        rights.push(right("create watch", resource, group).named(driver).or_lose(loss));
+    }
     rights.sort_by_key(|right| right.loss.is_some());
     let mut distinct: Vec<Right> = Vec::new();
     for mut right in rights {
@@ -82,6 +94,12 @@ pub(super) fn needed(settings: &Settings, namespace: &str) -> Vec<Right> {
         }
     }
     distinct
+}
+
+/// The right that a per-node account must not have, whether or not its instances report.
+pub(super) fn excessive(swap: &Swap, driver: Option<&str>) -> Option<Right> {
+    let group = swap.reports_to().unwrap_or(chandler_crds::DEFAULT_GROUP);
+    swap.is_per_node().then_some(right("create", REPORT, group).named(driver?))
 }
 
 fn of_part(part: Part, config: &Config, namespace: &str) -> Vec<Right> {
@@ -109,7 +127,7 @@ fn of_part(part: Part, config: &Config, namespace: &str) -> Vec<Right> {
             attributes,
         ]),
     }
-    let leases = right("get create update", "leases", "coordination.k8s.io");
+    let leases = right("get create update", "leases", LEASES);
     rights.extend(config.part(part).election.as_ref().map(|lease| leases.within(&lease.namespace)));
     rights
 }
@@ -168,13 +186,22 @@ fn of_api(settings: &Settings, namespace: &str) -> Vec<Right> {
     let Some(api) = &settings.api else { return Vec::new() };
     let registration =
         |verbs| right(verbs, "apiservices", "apiregistration.k8s.io").named(&api.registration());
+    let unserved = "claims have no rows while no provisioner leads";
     let mut rights = vec![
         right("create", "tokenreviews", "authentication.k8s.io"),
         right("create", "subjectaccessreviews", "authorization.k8s.io"),
         right(READ, "configmaps", "")
             .within("kube-system")
             .named("extension-apiserver-authentication"),
+        right("list watch", "persistentvolumeclaims", "").or_lose(unserved),
+        right("list watch", "storageclasses", STORAGE).or_lose(unserved),
     ];
+    // With an election, the API's Lease is covered by the right that the parts need.
+    let config = &settings.controller;
+    if config.parts.iter().all(|part| config.part(*part).election.is_none()) {
+        let loss = "after a restart, the API's watchers may miss changes";
+        rights.push(right("get create update", "leases", LEASES).within(namespace).or_lose(loss));
+    }
     if let Certificate::Managed { secret } = &api.certificate {
         rights.push(right("get update", "secrets", "").within(namespace).named(secret));
         rights.push(registration("get patch"));
@@ -185,6 +212,14 @@ fn of_api(settings: &Settings, namespace: &str) -> Vec<Right> {
         rights.push(registration("get delete").or_lose(loss));
     }
     rights
+}
+
+fn of_cluster_wide() -> Vec<Right> {
+    let core = ["persistentvolumeclaims", "persistentvolumes", "pods", "nodes", "events"];
+    let storage = ["storageclasses", "csidrivers", "csinodes", "csistoragecapacities"];
+    let all = core.map(|name| (name, "")).into_iter().chain(storage.map(|name| (name, STORAGE)));
+    let loss = "the API knows less about drivers that do not report";
+    all.map(|(resource, group)| right("list watch", resource, group).or_lose(loss)).collect()
 }
 
 /// The rules that a manifest binds to a workload's account.
@@ -228,7 +263,7 @@ impl<'a> Grants<'a> {
             let has = |list, wanted| items(rule, list).iter().any(|x| x == wanted || x == "*");
             let names = items(rule, "/resourceNames");
             reach.is_none_or(|reach| right.namespace.as_deref() == Some(reach))
-                && has("/apiGroups", right.group)
+                && has("/apiGroups", right.group.as_str())
                 && has("/resources", right.resource)
                 && has("/verbs", verb)
                 && (names.is_empty() || names.iter().any(|n| n.as_str() == right.name.as_deref()))

@@ -7,20 +7,33 @@ use chandler_controller::config::Part;
 use serde_json::{Value, json};
 
 use super::manifest::text;
+use super::ports;
 use super::workload::{Container, Workload};
 use crate::flags::flag::{Effect, Kind};
 use crate::flags::scan::{self, Given};
-use crate::flags::{self, Endpoint, Environment, Note, Program, Request, Settings};
+use crate::flags::{self, Endpoint, Environment, Note, Program, Request, Settings, Sharing};
 
 /// The pod label that the Kustomize component's Service selects.
 const SERVICE_LABEL: &str = "chandler.dev/api-service";
-const API_PORT: u16 = 8443;
 
 /// What the user chooses about the new container.
 pub(super) struct Choices<'a> {
     pub image: &'a str,
-    /// The Service and the group, if the API is to be on.
-    pub api: Option<(&'a str, &'a str)>,
+    pub api: ApiChoice<'a>,
+    pub group: &'a str,
+}
+
+/// How the new container's rows reach the API.
+#[derive(Clone, Copy)]
+pub(super) enum ApiChoice<'a> {
+    /// As the sidecars' own flags say, which for the Go sidecars is not at all.
+    Unchanged,
+    Serve {
+        service: &'a str,
+        port: u16,
+        is_cluster_wide: bool,
+    },
+    Report,
 }
 
 /// Chandler's container, as it is or as it would be.
@@ -30,7 +43,9 @@ pub(super) struct Swap {
     pub replaced: Vec<String>,
     /// The settings that its arguments parse to.
     pub settings: Settings,
+    pub sharing: Sharing,
     pub notes: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 impl Swap {
@@ -41,12 +56,12 @@ impl Swap {
         let (mut container, replaced) = match running {
             Some((_, container)) => (container.clone(), Vec::new()),
             None => {
-                check_sockets(workload)?;
+                check_sidecars(workload, choices)?;
                 let names = containers.iter().map(|(_, old)| old.name.clone()).collect();
                 (merge(workload, choices, &mut notes)?, names)
             }
         };
-        let settings = settings(Program::Chandler, &container, &workload.namespace)?;
+        let (settings, sharing) = settings(Program::Chandler, &container, &workload.namespace)?;
         notes.extend(settings.notes.iter().map(|(Note::Info(n) | Note::Warning(n))| n.clone()));
         if !replaced.is_empty() {
             container.readiness_probe = readiness_probe(&settings);
@@ -59,12 +74,36 @@ impl Swap {
         if config.parts.iter().any(|part| config.part(*part).rate_limit.is_some()) {
             notes.push("--kube-api-qps is honoured; without it, bursts finish sooner".to_owned());
         }
-        Ok(Self { container, replaced, settings, notes })
+        let own: Vec<_> = containers.iter().map(|(_, own)| own.name.as_str()).collect();
+        let warnings = ports::clashes(workload, &settings, &own);
+        Ok(Self { container, replaced, settings, sharing, notes, warnings })
+    }
+
+    /// The group to which the container reports.
+    pub fn reports_to(&self) -> Option<&str> {
+        match &self.sharing {
+            Sharing::Report { group } => Some(group),
+            Sharing::Alone | Sharing::ClusterWide | Sharing::Hub => None,
+        }
+    }
+
+    pub fn is_per_node(&self) -> bool {
+        self.settings.controller.node_deployment.is_some()
+    }
+
+    /// The form of the Kustomize component that grants what the container's part in the API needs.
+    pub fn component(&self) -> Option<&'static str> {
+        match self.reports_to() {
+            Some(_) if self.is_per_node() => Some("deploy/kustomize/node-report"),
+            Some(_) => Some("deploy/kustomize/report"),
+            None => self.settings.api.as_ref().map(|_| "deploy/kustomize"),
+        }
     }
 
     /// A strategic merge patch, for `kubectl patch` and Kustomize alike.
     pub fn patch(&self, workload: &Workload) -> Result<Value> {
         ensure!(!self.replaced.is_empty(), "{workload} runs Chandler already");
+        ensure!(!workload.name.is_empty(), "the {} has no metadata.name", workload.kind);
         let removals = self.replaced.iter().map(|name| json!({"name": name, "$patch": "delete"}));
         let containers: Vec<_> = [json!(self.container)].into_iter().chain(removals).collect();
         let mut template = json!({"spec": {"containers": containers}});
@@ -97,7 +136,11 @@ fn readiness_probe(settings: &Settings) -> Option<Value> {
 }
 
 /// Runs a container's arguments through the real parser.
-fn settings(program: Program, container: &Container, namespace: &str) -> Result<Settings> {
+fn settings(
+    program: Program,
+    container: &Container,
+    namespace: &str,
+) -> Result<(Settings, Sharing)> {
     let mut variables = container.literal_variables();
     let mut env = Environment { account_namespace: Some(namespace.into()), ..Default::default() };
     for variable in &container.env {
@@ -115,17 +158,25 @@ fn settings(program: Program, container: &Container, namespace: &str) -> Result<
     let known = given.iter().filter(|given| !given.value.contains("$("));
     let args: Vec<_> = known.map(Given::to_string).collect();
     env.variables = variables;
-    match flags::parse(program, &args, &env).with_context(blame)? {
-        Request::Run(settings) => Ok(*settings),
-        Request::Help | Request::Version => bail!("{} only prints and exits", blame()),
+    match flags::parse_tuned(program, &args, &env).with_context(blame)? {
+        (Request::Run(settings), Some(tuning)) => Ok((*settings, tuning.sharing)),
+        _ => bail!("{} only prints and exits", blame()),
     }
 }
 
-/// One process has one socket, though the sidecars may have mounted it at different paths.
-fn check_sockets(workload: &Workload) -> Result<()> {
+/// Refuses sidecars that one container of the chosen form cannot replace.
+fn check_sidecars(workload: &Workload, choices: &Choices<'_>) -> Result<()> {
     let (mut sockets, mut parts) = (BTreeSet::new(), BTreeSet::new());
     for (program, container) in &workload.containers {
-        let path = settings(*program, container, &workload.namespace)?.controller.csi_socket;
+        let config = settings(*program, container, &workload.namespace)?.0.controller;
+        if config.node_deployment.is_some() && matches!(choices.api, ApiChoice::Serve { .. }) {
+            bail!(
+                "{workload} provisions on each node, so it cannot serve the API: \
+                 give --report in place of --api-service, and install a hub"
+            );
+        }
+        // One process has one socket, though the sidecars may have mounted it at different paths.
+        let path = config.csi_socket;
         sockets.insert(container.locate(&path).unwrap_or(("", path)));
         ensure!(parts.insert(program.parts()), "{workload} has more than one {program}");
     }
@@ -138,7 +189,11 @@ fn merge(workload: &Workload, choices: &Choices<'_>, notes: &mut Vec<String>) ->
         Container { name: "chandler".into(), image: choices.image.into(), ..Default::default() };
     let mut sidecars = Vec::new();
     for (program, old) in &workload.containers {
-        let scanned = scan::scan(*program, &old.arguments(&old.literal_variables()))?;
+        let mut scanned = scan::scan(*program, &old.arguments(&old.literal_variables()))?;
+        // Sidecars whose images were swapped may report already.
+        if !matches!(choices.api, ApiChoice::Unchanged) {
+            scanned.flags.retain(|given| !["report", "api-group"].contains(&given.flag.name));
+        }
         sidecars.extend(program.parts().into_iter().map(|part| (part, scanned.flags.clone())));
         add_new(&mut new.env, &old.env, "name");
         add_new(&mut new.volume_mounts, &old.volume_mounts, "mountPath");
@@ -150,17 +205,23 @@ fn merge(workload: &Workload, choices: &Choices<'_>, notes: &mut Vec<String>) ->
         new.security_context = new.security_context.or_else(|| old.security_context.clone());
     }
     new.args = merge_flags(&sidecars, notes);
-    if let Some((service, group)) = choices.api {
-        new.args.extend([
-            format!("--secure-port={API_PORT}"),
-            format!("--api-service={service}"),
-            format!("--api-group={group}"),
-            "--unregister-with-namespace".to_owned(),
-        ]);
-        new.ports.push(json!({"name": "chandler-api", "containerPort": API_PORT}));
-        let ip =
-            json!({"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}});
-        add_new(&mut new.env, &[ip], "name");
+    let group = format!("--api-group={}", choices.group);
+    match choices.api {
+        ApiChoice::Unchanged => {}
+        ApiChoice::Report => new.args.extend(["--report".to_owned(), group]),
+        ApiChoice::Serve { service, port, is_cluster_wide } => {
+            new.args.extend([
+                format!("--secure-port={port}"),
+                format!("--api-service={service}"),
+                group,
+                "--unregister-with-namespace".to_owned(),
+            ]);
+            new.args.extend(is_cluster_wide.then(|| "--cluster-wide".to_owned()));
+            new.ports.push(json!({"name": "chandler-api", "containerPort": port}));
+            let ip =
+                json!({"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}});
+            add_new(&mut new.env, &[ip], "name");
+        }
     }
     Ok(new)
 }
@@ -187,7 +248,10 @@ fn add_ports(all: &mut Vec<Value>, more: &[Value]) {
 /// Gives a flag once where the sidecars agree, and in its per-part forms where they do not.
 fn merge_flags(sidecars: &[(Part, Vec<Given>)], notes: &mut Vec<String>) -> Vec<String> {
     let mut args = Vec::new();
-    if sidecars.len() < Part::ALL.len() {
+    // Left to itself, a per-node instance would run only the provisioner.
+    let is_per_node =
+        sidecars.iter().flat_map(|(_, flags)| flags).any(|it| it.flag.name == "node-deployment");
+    if sidecars.len() < Part::ALL.len() || is_per_node {
         let parts: Vec<_> = sidecars.iter().map(|(part, _)| part.as_str()).collect();
         args.push(format!("--controllers={}", parts.join(",")));
     }

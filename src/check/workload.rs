@@ -68,7 +68,8 @@ impl Workload {
         }
         found.pop().with_context(|| {
             let what = wanted.map(|wanted| format!(" named {wanted}")).unwrap_or_default();
-            format!("found no workload{what} with a CSI provisioner, attacher, resizer or Chandler")
+            let programs = "a CSI provisioner, attacher or resizer, or Chandler beside a driver";
+            format!("found no workload{what} with {programs}")
         })
     }
 
@@ -130,6 +131,10 @@ fn is_named(object: &Value, kind: &str, wanted: &str) -> bool {
 /// Which program a container runs. Its command decides, since one image may hold every program;
 /// failing that, its image or its name does.
 fn identify(container: &Value) -> Option<Program> {
+    // A hub has no driver, so there is nothing to swap.
+    if [text(container, "/command/1"), text(container, "/args/0")].contains(&"hub") {
+        return None;
+    }
     let named = |path: &str| {
         let name = path.rsplit('/').next()?.split([':', '@']).next()?;
         let is = |part: &Part| {

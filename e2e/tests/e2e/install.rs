@@ -17,6 +17,10 @@ fn values(bed: &Bed) -> Value {
     })
 }
 
+fn hub_values(bed: &Bed) -> Value {
+    values(bed).with(json!({"hub": true, "driver": null}))
+}
+
 fn objects(yaml: &str) -> Result<Vec<Value>> {
     Ok(serde_saphyr::from_multiple(yaml)?)
 }
@@ -28,8 +32,11 @@ fn find<'a>(objects: &'a [Value], kind: &str) -> &'a Value {
 /// Creates all but the APIService, which without a backend would disturb other tests, and has
 /// kube-apiserver validate that one.
 async fn apply(bed: &Bed, mut objects: Vec<Value>) -> Result<()> {
-    let registration = objects.extract_if(.., |object| object["kind"] == "APIService").collect();
+    let registration: Vec<_> = objects.extract_if(.., |it| it["kind"] == "APIService").collect();
     for (items, dry_run) in [(objects, "--dry-run=none"), (registration, "--dry-run=server")] {
+        if items.is_empty() {
+            continue;
+        }
         let file = bed.dir.join("objects.json");
         std::fs::write(
             &file,
@@ -44,7 +51,7 @@ async fn apply(bed: &Bed, mut objects: Vec<Value>) -> Result<()> {
 async fn nothing_is_missing(bed: &Bed, workload: &str) -> Result<()> {
     eventually("the roles to take effect", async || {
         let report = deploy::check(bed, &[workload, "--driver", &bed.driver_name]).await?;
-        ensure!(report.contains("None is missing"), "{report}");
+        ensure!(report.contains("None is missing") && !report.contains("WARNING"), "{report}");
         Ok(())
     })
     .await
@@ -90,38 +97,189 @@ fn in_each_tls_mode_the_chart_is_valid_and_grants_what_its_flags_need() -> Resul
     })
 }
 
+/// The rights in these roles, but for those on named objects and on the API's own group.
+fn unnamed_rights(bed: &Bed, roles: &[Value]) -> Rights {
+    let mut rights = Rights::default();
+    for role in roles {
+        for rule in role.items("/rules") {
+            let group = rule.text("/apiGroups/0");
+            if !rule["resourceNames"].is_null() || group == bed.api_group {
+                continue;
+            }
+            let (resources, verbs) = (words(rule, "/resources"), words(rule, "/verbs"));
+            let add = if role["kind"] == "Role" { Rights::with_local } else { Rights::with };
+            rights = add(rights, group, &resources.join(" "), &verbs.join(" "));
+        }
+    }
+    rights
+}
+
+fn words<'a>(object: &'a Value, list: &str) -> Vec<&'a str> {
+    object.items(list).iter().filter_map(Value::as_str).collect()
+}
+
 #[test]
 fn the_chart_grants_the_documented_rights_and_no_others_but_on_named_objects() -> Result<()> {
-    fn grants(objects: &[Value], group: &str) -> BTreeSet<String> {
-        let mut grants = BTreeSet::new();
-        for (role, rule) in
-            objects.iter().flat_map(|o| o.items("/rules").iter().map(move |r| (o, r)))
-        {
-            if rule["resourceNames"].is_null() && rule["apiGroups"][0] != group {
-                for (resource, verb) in (rule.items("/resources").iter()).flat_map(|resource| {
-                    rule.items("/verbs").iter().map(move |verb| (resource, verb))
-                }) {
-                    grants.insert(format!(
-                        "{} {} {resource} {verb}",
-                        role["kind"], rule["apiGroups"]
-                    ));
-                }
-            }
-        }
-        grants
-    }
     Bed::test(async |bed| {
         let helm = Helm::new(bed, "rights", &bed.namespace);
         let all =
             values(bed).with(json!({"capacity": {"enabled": true}, "rbac": {"secrets": true}}));
-        let documented = objects(chandler_deploy::ROLES)?;
-        let granted = grants(&objects(&helm.template(&all).await?)?, &bed.api_group);
-        assert_eq!(granted, grants(&documented, &bed.api_group));
+        let cluster_wide = all.clone().with(json!({"api": {"clusterWide": true}}));
+        // The chart ties a hub's other verbs on Leases to their names.
+        let lease_verbs = ["get", "list", "watch", "update"].into_iter();
+        let hub = lease_verbs.fold(Rights::hub(), |all, verb| all.without_verb("leases", verb));
+        for (values, documented) in [
+            (all, Rights::documented()),
+            (cluster_wide, Rights::documented().cluster_wide()),
+            (hub_values(bed), hub),
+        ] {
+            let granted = unnamed_rights(bed, &objects(&helm.template(&values).await?)?);
+            assert_eq!(granted, documented, "{values}");
+        }
 
         let least = helm.template(&values(bed).with(json!({"api": {"enabled": false}}))).await?;
         for word in ["secrets", "kind: APIService", "tokenreviews", "--secure-port"] {
             assert!(!least.contains(word), "with the API off the chart still has {word}");
         }
+        Ok(())
+    })
+}
+
+#[test]
+fn a_driver_serves_the_whole_cluster_only_on_request() -> Result<()> {
+    Bed::test(async |bed| {
+        let helm = Helm::new(bed, "wide", &bed.namespace);
+        assert!(!helm.template(&values(bed)).await?.contains("--cluster-wide"));
+        let wide = json!({"api": {"clusterWide": true}, "rbac": {"secrets": true}});
+        let yaml = helm.template(&values(bed).with(wide)).await?;
+        assert!(yaml.contains("--cluster-wide"));
+        apply(bed, objects(&yaml)?).await?;
+        nothing_is_missing(bed, "wide").await
+    })
+}
+
+#[test]
+fn the_roles_for_readers_cover_every_served_resource() -> Result<()> {
+    Bed::test(async |bed| {
+        let hub = bed.hub().start().await?;
+        bed.register_api(hub.secure_port).await?;
+        let path = format!("/apis/{}/v1alpha1", bed.api_group);
+        let discovery = async || bed.request(http::Method::GET, &path, None).await;
+        let discovery = eventually("discovery", discovery).await?;
+        let served = discovery.items("/resources").iter().map(|resource| resource.text("/name"));
+        let served: BTreeSet<_> = served.filter(|name| !name.contains('/')).collect();
+
+        let chart = Helm::new(bed, "hub", &bed.namespace).template(&hub_values(bed)).await?;
+        let component = std::fs::read_to_string(deploy::path("kustomize/rbac.yaml"))?;
+        for yaml in [chart, component] {
+            let roles = objects(&yaml)?;
+            let view = roles.iter().find(|role| role.name().ends_with(":view"));
+            let readable = words(view.context("no role for readers")?, "/rules/0/resources");
+            assert_eq!(BTreeSet::from_iter(readable), served);
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn a_reporting_release_serves_nothing_and_may_report_only_as_what_it_is() -> Result<()> {
+    Bed::test(async |bed| {
+        let forms = [
+            ("central", json!({"api": {"report": true}}), "Deployment", "report"),
+            ("local", json!({"driver": {"perNode": true}}), "DaemonSet", "nodereport"),
+        ];
+        for (release, form, kind, subresource) in forms {
+            let all = json!({"capacity": {"enabled": true}, "rbac": {"secrets": true}});
+            let values = values(bed).with(all).with(form);
+            let yaml = Helm::new(bed, release, &bed.namespace).template(&values).await?;
+            for word in ["kind: APIService", "kind: Secret", "tokenreviews", "--secure-port"] {
+                assert!(!yaml.contains(word), "{release} has {word}");
+            }
+            apply(bed, objects(&yaml)?).await?;
+            nothing_is_missing(bed, &format!("{kind}/{release}")).await?;
+            may_report_only(bed, release, subresource).await?;
+        }
+        Ok(())
+    })
+}
+
+/// Checks that an account may send reports to this subresource for its own driver, and no others.
+async fn may_report_only(bed: &Bed, account: &str, allowed: &str) -> Result<()> {
+    let user = format!("system:serviceaccount:{}:{account}", bed.namespace);
+    for subresource in ["report", "nodereport"] {
+        for driver in [&bed.driver_name, "other.example.test"] {
+            let attributes = json!({
+                "verb": "create",
+                "group": bed.api_group,
+                "resource": "storagecontrollers",
+                "subresource": subresource,
+                "name": driver,
+            });
+            let review = json!({"spec": {"user": user, "resourceAttributes": attributes}});
+            let path = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
+            let reply = bed.request(http::Method::POST, path, Some(review)).await?;
+            let expected = subresource == allowed && driver == bed.driver_name;
+            assert_eq!(reply["status"]["allowed"], expected, "{account}: {attributes}");
+        }
+    }
+    Ok(())
+}
+
+/// What kube-apiserver says that an account of the bed may do in `namespace`, one verb a line.
+async fn effective_rights(bed: &Bed, account: &str, namespace: &str) -> Result<BTreeSet<String>> {
+    let file = bed.dir.join("review.json");
+    let review = json!({
+        "apiVersion": "authorization.k8s.io/v1",
+        "kind": "SelfSubjectRulesReview",
+        "spec": {"namespace": namespace},
+    });
+    std::fs::write(&file, review.to_string())?;
+    let user = format!("--as=system:serviceaccount:{}:{account}", bed.namespace);
+    let file = format!("--filename={}", file.display());
+    let reply = bed.kubectl(["create", &user, &file, "--validate=false", "--output=json"]).await?;
+    let mut rights = BTreeSet::new();
+    for rule in serde_json::from_str::<Value>(&reply)?.items("/status/resourceRules") {
+        let names = words(rule, "/resourceNames").join(",");
+        for resource in words(rule, "/resources") {
+            let line = |verb| format!("{verb} {resource} {names}").trim_end().to_owned();
+            rights.extend(words(rule, "/verbs").into_iter().map(line));
+        }
+    }
+    Ok(rights)
+}
+
+#[test]
+fn a_hub_may_write_only_its_own_objects_and_read_no_other_secret() -> Result<()> {
+    Bed::test(async |bed| {
+        let yaml = Helm::new(bed, "hub", &bed.namespace).template(&hub_values(bed)).await?;
+        apply(bed, objects(&yaml)?).await?;
+        let risks = async |namespace: &str| {
+            let everyone = effective_rights(bed, "nobody", namespace).await?;
+            let mut rights = &effective_rights(bed, "hub", namespace).await? - &everyone;
+            let reads = ["get ", "list ", "watch "];
+            rights.retain(|it| it.contains("secrets") || !reads.iter().any(|v| it.starts_with(v)));
+            anyhow::Ok(rights)
+        };
+        let anywhere = BTreeSet::from([
+            "create tokenreviews".to_owned(),
+            "create subjectaccessreviews".to_owned(),
+            format!("patch apiservices {}", bed.api_service()),
+            format!("delete apiservices {}", bed.api_service()),
+        ]);
+        let group = bed.api_group.replace('.', "-");
+        let at_home = BTreeSet::from([
+            "create leases".to_owned(),
+            format!("update leases chandler-api-{group},chandler-epoch-{group}"),
+            "get secrets hub-tls".to_owned(),
+            "update secrets hub-tls".to_owned(),
+        ]);
+        eventually("the hub's rights", async || {
+            let rights = risks(&bed.namespace).await?;
+            ensure!(rights == &anywhere | &at_home, "it has {rights:?}");
+            Ok(())
+        })
+        .await?;
+        assert_eq!(risks("kube-system").await?, anywhere);
         Ok(())
     })
 }
@@ -140,6 +298,17 @@ fn a_bad_chart_value_is_refused_by_its_name() -> Result<()> {
         (json!({"api": {"group": "storage.k8s.io"}}), "api.group"),
         (json!({"api": {"tls": {"mode": "secret", "secretName": "s"}}}), "api.tls.caBundle"),
         (json!({"extraArgs": ["--csi-address=/x"]}), "driver.socket"),
+        (json!({"extraArgs": ["--report"]}), "api.report"),
+        (json!({"driver": null}), "hub=true"),
+        (json!({"hub": true}), "takes no driver."),
+        (json!({"hub": true, "driver": null, "api": {"report": true}}), "takes no api.report"),
+        (json!({"hub": true, "driver": null, "rbac": {"secrets": true}}), "rbac.secrets"),
+        (json!({"hub": true, "driver": null, "api": {"enabled": false}}), "api.enabled"),
+        (json!({"hub": true, "driver": null, "resources": {"limits": {"cpu": 1}}}), "hubResources"),
+        (json!({"api": {"report": true, "enabled": false}}), "api.report"),
+        (json!({"api": {"report": true, "clusterWide": true}}), "api.clusterWide"),
+        (json!({"api": {"report": true, "tls": {"mode": "certManager"}}}), "api.tls"),
+        (json!({"driver": {"hostSocketDir": "/run/csi"}}), "driver.perNode"),
     ];
     Bed::test(async |bed| {
         let helm = Helm::new(bed, "bad", &bed.namespace);
@@ -153,14 +322,38 @@ fn a_bad_chart_value_is_refused_by_its_name() -> Result<()> {
     })
 }
 
+/// Creates the Deployment in `sample`, whose account has the sidecars' rights.
+async fn stock_driver(bed: &Bed, sample: &str) -> Result<Value> {
+    bed.account("disk", &Rights::stock(&Sidecar::ALL).with_opt_ins()).await?;
+    let mut deployment = objects(sample)?.swap_remove(0);
+    deployment["metadata"]["namespace"] = bed.namespace.clone().into();
+    bed.create(deployment.clone()).await?;
+    Ok(deployment)
+}
+
+/// Runs Kustomize, which must fill in every placeholder.
+async fn build(bed: &Bed, deployment: &Value, patch: &str) -> Result<Vec<Value>> {
+    let built = deploy::kustomize(bed, &deployment.to_string(), patch, "disk").await?;
+    for placeholder in ["SERVICE", "ACCOUNT", ": NAMESPACE", "GROUP", "DRIVER", "chandler-settings"]
+    {
+        assert!(!built.contains(placeholder), "{placeholder} is left in {built}");
+    }
+    objects(&built)
+}
+
+/// Applies what the component adds and the patch, after which no right may be missing.
+async fn swap_in(bed: &Bed, mut built: Vec<Value>, patch: &str) -> Result<()> {
+    built.retain(|object| !["Deployment", CRD.kind].contains(&object.text("/kind")));
+    apply(bed, built).await?;
+    bed.kubectl(["patch", "deployment", "disk-controller", "--patch", patch]).await?;
+    nothing_is_missing(bed, "deploy/disk-controller").await
+}
+
 #[test]
 fn the_patch_and_the_component_turn_stock_sidecars_into_chandler() -> Result<()> {
     Bed::test(async |bed| {
-        bed.account("disk", &Rights::stock(&Sidecar::ALL).with_opt_ins()).await?;
-        let mut deployment = objects(SAMPLE)?.swap_remove(0);
-        deployment["metadata"]["namespace"] = bed.namespace.clone().into();
-        bed.create(deployment.clone()).await?;
-        let api = ["--api-service=chandler", "--api-group", &bed.api_group];
+        let deployment = stock_driver(bed, SAMPLE).await?;
+        let api = ["--api-service=chandler", "--cluster-wide", "--api-group", &bed.api_group];
 
         let before =
             deploy::check(bed, &[&api[..], &["--driver=disk.example.test"]].concat()).await;
@@ -170,11 +363,7 @@ fn the_patch_and_the_component_turn_stock_sidecars_into_chandler() -> Result<()>
 
         let patch =
             deploy::check(bed, &[&api[..], &["--patch=example.test/chandler"]].concat()).await?;
-        let built = deploy::kustomize(bed, &deployment.to_string(), &patch, "disk").await?;
-        for placeholder in ["SERVICE", "ACCOUNT", ": NAMESPACE", "GROUP", "chandler-settings"] {
-            assert!(!built.contains(placeholder), "{placeholder} is left in {built}");
-        }
-        let mut built = objects(&built)?;
+        let built = build(bed, &deployment, &patch).await?;
         let pod = &find(&built, "Deployment")["spec"]["template"];
         let names = pod.items("/spec/containers").iter().map(|container| container.text("/name"));
         assert_eq!(names.collect::<Vec<_>>(), ["chandler", "driver"]);
@@ -182,11 +371,31 @@ fn the_patch_and_the_component_turn_stock_sidecars_into_chandler() -> Result<()>
         assert_eq!(pod["metadata"]["labels"][label], "chandler");
         assert_eq!(find(&built, "Service")["spec"]["selector"], json!({label: "chandler"}));
 
-        built.retain(|object| !["Deployment", CRD.kind].contains(&object.text("/kind")));
-        apply(bed, built).await?;
-        bed.kubectl(["patch", "deployment", "disk-controller", "--patch", &patch]).await?;
-        nothing_is_missing(bed, "deploy/disk-controller").await
+        swap_in(bed, built, &patch).await
     })
+}
+
+#[test]
+fn the_reporting_forms_of_the_component_add_rights_and_nothing_that_serves() -> Result<()> {
+    let per_node = SAMPLE
+        .replace("--leader-election=true", "--node-deployment")
+        .replace("- name: ADDRESS", "- {name: NODE_NAME, value: n1}\n            - name: ADDRESS");
+    for (sample, subresource) in [(SAMPLE, "report"), (&per_node, "nodereport")] {
+        Bed::test(async |bed| {
+            let deployment = stock_driver(bed, sample).await?;
+            let flags =
+                ["--report", "--api-group", &bed.api_group, "--patch=example.test/chandler"];
+            let patch = deploy::check(bed, &flags).await?;
+            let built = build(bed, &deployment, &patch).await?;
+            let serves =
+                |it: &Value| ["Service", "Secret", "APIService"].contains(&it.text("/kind"));
+            assert!(!built.iter().any(serves));
+            assert_eq!(find(&built, CRD.kind).name(), "provisionjournals.chandler.dev");
+            swap_in(bed, built, &patch).await?;
+            may_report_only(bed, "disk", subresource).await
+        })?;
+    }
+    Ok(())
 }
 
 #[test]
