@@ -3,11 +3,15 @@
 use std::io::{IsTerminal, stdin, stdout};
 
 use chandler_crds::quantity;
+use chandler_e2e::driver::{Endpoint, Segment};
 use chandler_e2e::prelude::*;
 
 const ZONES: [&str; 3] = ["zone-a", "zone-b", "zone-c"];
 const POOL_GIB: i64 = 10;
 const CLASS_NAME: &str = "fast";
+const LOCAL_DRIVER: &str = "local.csi.chandler.dev";
+const LOCAL_CLASS: &str = "local";
+const HOSTNAME: &str = "kubernetes.io/hostname";
 /// Slow enough for a reader to see a call under way.
 const CALL_TIME: Duration = Duration::from_secs(2);
 
@@ -18,10 +22,13 @@ pub async fn run() -> Result<()> {
         step("Starting a CSI driver with 10Gi in each of three zones, and Chandler beside it");
         let _running = set_up(bed).await?;
         let mut screen = Screen { bed, shown: Default::default() };
-        screen.follow("capacity to be known", async || free_is(bed, [10, 10, 10]).await).await?;
+        let known = async || free_is(bed, CLASS_NAME, [10, 10, 10]).await;
+        screen.follow("capacity to be known", known).await?;
         run_stateful_set(&mut screen).await?;
         grow_claim(&mut screen).await?;
         ask_too_much(&mut screen).await?;
+        ask_for_a_missing_driver(&mut screen).await?;
+        let _local = add_per_node_driver(&mut screen).await?;
         if stdin().is_terminal() && stdout().is_terminal() {
             stay_up(bed).await?;
         }
@@ -37,15 +44,25 @@ async fn set_up(bed: &Bed) -> Result<(RunningDriver, Replica)> {
         driver.inject(Fault::on(method).delay(CALL_TIME)).await?;
     }
     for zone in ZONES {
-        bed.add_node(&zone.replace("zone", "node"), zone).await?;
+        bed.add_node(&node_in(zone), zone).await?;
     }
     bed.create(bed.csi_driver()).await?;
     bed.create(bed.late_class(CLASS_NAME)).await?;
-    let flags = ["--enable-capacity", "--capacity-ownerref-level=-1"];
-    let chandler = bed.chandler().args(flags).api().start().await?;
+    let flags = ["--enable-capacity", "--capacity-ownerref-level=-1", "--cluster-wide"];
+    let chandler = bed
+        .chandler()
+        .rights(Rights::documented().cluster_wide())
+        .args(flags)
+        .api()
+        .start()
+        .await?;
     chandler.ready().await?;
     bed.register_api(chandler.secure_port).await?;
     Ok((driver, chandler))
+}
+
+fn node_in(zone: &str) -> String {
+    zone.replace("zone", "node")
 }
 
 async fn run_stateful_set(screen: &mut Screen<'_>) -> Result<()> {
@@ -69,7 +86,7 @@ async fn run_stateful_set(screen: &mut Screen<'_>) -> Result<()> {
     let attached = async || {
         let attachments = bed.list(ATTACHMENT).await?;
         let done = attachments.iter().filter(|attachment| attachment["status"]["attached"] == true);
-        Ok(done.count() == ZONES.len() && free_is(bed, [6, 6, 6]).await?)
+        Ok(done.count() == ZONES.len() && free_is(bed, CLASS_NAME, [6, 6, 6]).await?)
     };
     screen.follow("three attached volumes", attached).await?;
     show(bed, &["get", "volumeattachments", "-o", ATTACHMENT_COLUMNS]).await.map(drop)
@@ -84,7 +101,8 @@ async fn grow_claim(screen: &mut Screen<'_>) -> Result<()> {
     bed.resize("data-db-0", "7Gi").await?;
     let grown = async || {
         let claim = bed.get(CLAIM, "data-db-0").await?;
-        Ok(claim["status"]["capacity"]["storage"] == "7Gi" && free_is(bed, [3, 6, 6]).await?)
+        Ok(claim["status"]["capacity"]["storage"] == "7Gi"
+            && free_is(bed, CLASS_NAME, [3, 6, 6]).await?)
     };
     screen.follow("the claim to grow", grown).await?;
     show(bed, &["get", "pvc"]).await.map(drop)
@@ -95,15 +113,60 @@ async fn ask_too_much(screen: &mut Screen<'_>) -> Result<()> {
     let bed = screen.bed;
     bed.create(bed.claim("too-big", CLASS_NAME, "50Gi")).await?;
     bed.create(bed.pod("hungry", &["too-big"])).await?;
-    let explained = async || {
-        let rows = bed.rows("provisions").await?;
-        Ok(rows.iter().any(|row| row["status"]["reason"] == "NoCapacity"))
-    };
-    screen.follow("the reason why the claim waits", explained).await?;
+    screen.follow_until_reason("NoCapacity").await?;
     let why =
         show(bed, &["get", "provision", "too-big", "-o", "jsonpath={.status.message}"]).await?;
     ensure!(why.contains("6Gi"), "the explanation does not give the largest free size");
     Ok(())
+}
+
+async fn ask_for_a_missing_driver(screen: &mut Screen<'_>) -> Result<()> {
+    step("Submitting a pod with a 5Gi claim for a second driver, which is not installed");
+    let bed = screen.bed;
+    bed.create(bed.late_class(LOCAL_CLASS).with(json!({"provisioner": LOCAL_DRIVER}))).await?;
+    bed.create(bed.claim("scratch", LOCAL_CLASS, "5Gi")).await?;
+    bed.create(bed.pod("cache", &["scratch"])).await?;
+    screen.follow_until_reason("DriverNotInstalled").await
+}
+
+async fn add_per_node_driver(screen: &mut Screen<'_>) -> Result<(RunningDriver, Vec<Replica>)> {
+    step("Starting that driver with 20Gi on each node, and on each a Chandler that reports");
+    let bed = screen.bed;
+    let nodes = ZONES.map(node_in);
+    let segment = |node: &String| Segment::from([(HOSTNAME.to_owned(), node.clone())]);
+    let driver = bed.driver_with(|config| {
+        config.name = LOCAL_DRIVER.to_owned();
+        config.dir = bed.dir.join(LOCAL_CLASS);
+        config.disabled.insert(Capability::Publish);
+        config.pools = nodes.iter().map(|node| Pool::new(segment(node), 20 * GIB)).collect();
+        config.endpoints =
+            nodes.iter().map(|node| Endpoint::on_node(node, segment(node))).collect();
+    });
+    let driver = driver.await?;
+    bed.create(CSI_DRIVER.named(LOCAL_DRIVER).with(json!({"spec": {"attachRequired": false}})))
+        .await?;
+    let mut instances = Vec::new();
+    for node in &nodes {
+        let mut drivers = bed.csi_node(node).items("/spec/drivers").to_vec();
+        drivers.push(json!({"name": LOCAL_DRIVER, "nodeID": node, "topologyKeys": [HOSTNAME]}));
+        bed.patch(CSI_NODE, node, json!({"spec": {"drivers": drivers}})).await?;
+        let instance = bed.chandler().args(["--node-deployment"]).reporting();
+        let instance = instance.env("NODE_NAME", node).socket(driver.config.socket(node));
+        instances.push(instance.start().await?);
+    }
+    let served = async || {
+        let is_bound = bed.get(CLAIM, "scratch").await?["status"]["phase"] == "Bound";
+        Ok(is_bound && free_is(bed, LOCAL_CLASS, [15, 20, 20]).await?)
+    };
+    screen.follow("the second driver's volume and capacity", served).await?;
+    let all_report = async || {
+        let rows = bed.rows("storagecontrollers").await?;
+        let reporting = rows.iter().filter(|row| row["status"]["state"] == "Reporting");
+        Ok(reporting.count() == nodes.len() + 1)
+    };
+    wait("every instance to report", all_report).await?;
+    show(bed, &["get", "storagecontrollers"]).await?;
+    Ok((driver, instances))
 }
 
 async fn stay_up(bed: &Bed) -> Result<()> {
@@ -116,11 +179,11 @@ async fn stay_up(bed: &Bed) -> Result<()> {
     Ok(tokio::signal::ctrl_c().await?)
 }
 
-/// Whether the zones have these many GiB free, in any order, with nothing reserved.
-async fn free_is(bed: &Bed, sorted: [i64; 3]) -> Result<bool> {
+/// Whether a class's segments have these many GiB free, in any order, with nothing reserved.
+async fn free_is(bed: &Bed, class: &str, sorted: [i64; 3]) -> Result<bool> {
     let mut free = Vec::new();
     for row in bed.rows("csistoragecapacities").await? {
-        if row["capacity"] == row["status"]["reported"] {
+        if row["storageClassName"] == class && row["capacity"] == row["status"]["reported"] {
             free.push(quantity::parse(row.text("/capacity"))?);
         }
     }
@@ -142,6 +205,14 @@ impl Screen<'_> {
             Ok(done)
         })
         .await
+    }
+
+    async fn follow_until_reason(&mut self, reason: &str) -> Result<()> {
+        let bed = self.bed;
+        let explained = async || {
+            Ok(bed.rows("provisions").await?.iter().any(|row| row["status"]["reason"] == reason))
+        };
+        self.follow("the reason why the claim waits", explained).await
     }
 
     async fn refresh(&mut self) -> Result<()> {

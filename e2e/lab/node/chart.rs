@@ -6,16 +6,18 @@ use chandler_e2e::deploy::Helm;
 use chandler_e2e::prelude::*;
 
 use super::images::{BROKEN, DRIVER, REPOSITORY, TAG};
-use super::{step, workload};
+use super::{DISCOVERY_PATIENCE, step, workload};
 
+pub const JOURNAL_CRD: &str = "provisionjournals.chandler.dev";
+/// Its name, and a group of its own.
+pub const SECOND_DRIVER: (&str, &str) = ("files.csi.chandler.dev", "files.chandler.dev");
 const RELEASE: &str = "disk";
 const MOST_CLAIMS: usize = 300;
-/// Discovery that failed once is tried again only a minute later.
-const DISCOVERY_PATIENCE: Duration = Duration::from_mins(3);
 
 pub async fn run(bed: &Bed) -> Result<()> {
     let helm = Helm::new(bed, RELEASE, &bed.namespace);
-    let values = values(bed, &bed.driver_name).with(json!({"capacity": {"enabled": true}}));
+    let values = values(bed, &bed.driver_name)
+        .with(json!({"capacity": {"enabled": true}, "api": {"clusterWide": true}}));
     step("helm install", helm.install(&values, &["--wait"])).await?;
     step("a pod writes to a provisioned volume", async {
         bed.create(bed.claim("data", "late", "1Gi")).await?;
@@ -38,18 +40,21 @@ pub async fn run(bed: &Bed) -> Result<()> {
     step("a namespace deletes while every driver crash-loops", crash_loop(bed)).await?;
     step("helm uninstall refuses while the journal has an entry", refuse(bed, &helm)).await?;
     step("a namespace deletes after helm uninstall", async {
-        helm.run(&["uninstall", RELEASE, "--wait"]).await?;
-        ensure!(
-            bed.find(API_SERVICE, &bed.api_service()).await?.is_none(),
-            "the APIService is left"
-        );
-        bed.get(CRD, "provisionjournals.chandler.dev").await?;
+        uninstall(bed, &helm, RELEASE).await?;
+        bed.get(CRD, JOURNAL_CRD).await?;
         delete_namespace(bed, &bed.add_namespace("after").await?).await
     })
     .await
 }
 
-fn values(bed: &Bed, driver: &str) -> Value {
+/// Uninstalls a release that serves the API.
+pub async fn uninstall(bed: &Bed, helm: &Helm<'_>, release: &str) -> Result<()> {
+    helm.run(&["uninstall", release, "--wait"]).await?;
+    ensure!(bed.find(API_SERVICE, &bed.api_service()).await?.is_none(), "the APIService is left");
+    Ok(())
+}
+
+pub fn values(bed: &Bed, driver: &str) -> Value {
     json!({
         "image": {"repository": REPOSITORY, "tag": TAG},
         "driver": {"name": driver, "container": workload::driver_container(bed, driver)},
@@ -95,12 +100,12 @@ async fn upgrade(bed: &Bed, helm: &Helm<'_>, values: Value) -> Result<()> {
 }
 
 async fn second_driver(bed: &Bed) -> Result<()> {
-    let (driver, group) = ("files.csi.chandler.dev", "files.chandler.dev");
+    let (driver, group) = SECOND_DRIVER;
     let namespace = bed.add_namespace("files").await?;
     let helm = Helm::new(bed, "files", &namespace);
     let values = values(bed, driver).with(json!({"replicas": 1}));
     let clash = helm.install(&values, &[]).await.err().context("one group was served twice")?;
-    ensure!(format!("{clash:#}").contains("api.group"), "{clash:#}");
+    ensure!(format!("{clash:#}").contains("api.report"), "{clash:#}");
     helm.install(&values.with(json!({"api": {"group": group}})), &["--wait"]).await?;
     eventually_within(DISCOVERY_PATIENCE, "rows of both drivers", async || {
         let rows = bed.kubectl(["get", "chandler", "-A", "-o", "name"]).await?;
@@ -109,6 +114,10 @@ async fn second_driver(bed: &Bed) -> Result<()> {
     })
     .await?;
     delete_namespace(bed, &namespace).await?;
+    group_is_gone(bed, group).await
+}
+
+pub async fn group_is_gone(bed: &Bed, group: &str) -> Result<()> {
     bed.gone(API_SERVICE, &format!("v1alpha1.{group}")).await?;
     // This also refreshes kubectl's cache, in which `capacity` would go on meaning that group.
     wait("the group to go", async || Ok(!bed.kubectl(["api-versions"]).await?.contains(group)))
@@ -154,7 +163,7 @@ async fn refuse(bed: &Bed, helm: &Helm<'_>) -> Result<()> {
     bed.delete(JOURNAL, "unsettled").await
 }
 
-async fn delete_namespace(bed: &Bed, name: &str) -> Result<()> {
+pub async fn delete_namespace(bed: &Bed, name: &str) -> Result<()> {
     bed.delete(NAMESPACE, name).await?;
     eventually_within(DISCOVERY_PATIENCE, "the namespace to go", async || {
         bed.find(NAMESPACE, name).await?.map_or(Ok(()), |left| bail!("{}", left["status"]))

@@ -17,8 +17,8 @@ pub const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
 const CNI_FOLDERS: [&str; 3] = ["/usr/lib/cni", "/usr/libexec/cni", "/opt/cni/bin"];
 
 pub fn cluster_options() -> ClusterOptions {
-    let controllers =
-        "deployment,replicaset,endpointslice,disruption,serviceaccount,root-ca-cert-publisher";
+    let controllers = "daemonset,deployment,replicaset,endpointslice,disruption,serviceaccount,\
+        root-ca-cert-publisher";
     ClusterOptions {
         audit: false,
         journal: false,

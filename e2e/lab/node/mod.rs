@@ -4,6 +4,7 @@
 //! mounts exist only there, and every process ends with it.
 
 mod chart;
+mod hub;
 mod images;
 mod isolation;
 mod kubelet;
@@ -14,6 +15,9 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use chandler_e2e::prelude::*;
+
+/// Discovery that failed once is tried again only a minute later.
+const DISCOVERY_PATIENCE: Duration = Duration::from_mins(3);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -29,6 +33,8 @@ pub struct Options {
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Test {
+    /// Installs a hub, and a per-node driver that reports to it.
+    Hub,
     /// Installs, upgrades and uninstalls the Helm chart.
     Chart,
     /// Swaps the images of a three-sidecar pod, then the three containers for one.
@@ -49,10 +55,15 @@ pub async fn run(options: Options) -> Result<()> {
         let _node = step("start the node", kubelet::Node::start(bed)).await?;
         step("load the images", images::load(bed, options.programs.as_deref())).await?;
         step("register the driver's node plugin", workload::start_node_plugin(bed)).await?;
-        if options.only != Some(Test::Swap) {
+        let runs = |test| options.only.is_none_or(|only| only == test);
+        // First, while the cluster has no journal CRD.
+        if runs(Test::Hub) {
+            hub::run(bed).await?;
+        }
+        if runs(Test::Chart) {
             chart::run(bed).await?;
         }
-        if options.only != Some(Test::Chart) {
+        if runs(Test::Swap) {
             swap::run(bed, options.programs.is_some()).await?;
         }
         Ok(())

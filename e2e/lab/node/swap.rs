@@ -94,7 +94,8 @@ fn deployment(bed: &Bed) -> Value {
 
 async fn merge(bed: &Bed) -> Result<()> {
     let image = format!("--patch={REPOSITORY}:{TAG}");
-    let patch = deploy::check(bed, &[NAME, "--api-service=chandler", &image]).await?;
+    let patch =
+        deploy::check(bed, &[NAME, "--api-service=chandler", "--cluster-wide", &image]).await?;
     let merged = bed.dir.join("merged.yaml");
     fs::write(&merged, deploy::kustomize(bed, &deployment(bed).to_string(), &patch, NAME).await?)?;
     // The Deployment was not made by `apply`, which must know the old containers to remove them.

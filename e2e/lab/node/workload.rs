@@ -3,6 +3,7 @@
 use chandler_e2e::driver::{Config, Driver};
 use chandler_e2e::prelude::*;
 
+use super::DISCOVERY_PATIENCE;
 use super::images::{DRIVER, SANDBOX};
 use super::kubelet::NODE_NAME;
 
@@ -43,30 +44,36 @@ pub fn append(object: Value, list: &str, more: impl IntoIterator<Item = Value>) 
     object.with(json!({list: items}))
 }
 
-pub async fn start_node_plugin(bed: &Bed) -> Result<()> {
-    let (plugin, pods) = (format!("{KUBELET}/plugins/test"), format!("{KUBELET}/pods"));
+/// The container of the driver `name` on the node, and its volumes but for the socket's.
+pub fn node_container(bed: &Bed, name: &str) -> (Value, Value) {
+    let pods = format!("{KUBELET}/pods");
     let args = [
         format!("--node-id={NODE_NAME}"),
         format!("--segment={}=a", bed.topology_key),
         "--registration-dir=/registration".to_owned(),
-        format!("--kubelet-csi-address={plugin}/csi.sock"),
+        format!("--kubelet-csi-address={KUBELET}/plugins/{name}/csi.sock"),
     ];
     let mounts = [
-        json!({"name": "plugin", "mountPath": "/csi"}),
         json!({"name": "registration", "mountPath": "/registration"}),
         json!({"name": "pods", "mountPath": pods, "mountPropagation": "Bidirectional"}),
     ];
-    let container = append(driver_container(bed, &bed.driver_name), "args", args.map(Value::from));
+    let container = append(driver_container(bed, name), "args", args.map(Value::from));
     let privileged = json!({"securityContext": {"privileged": true}});
-    let pod = POD.named("node-plugin").with(json!({"spec": {
-        "containers": [append(container, "volumeMounts", mounts).with(privileged)],
-        "volumes": [
-            backend_volume(bed, &bed.driver_name),
-            host_volume("plugin", &plugin),
-            host_volume("registration", &format!("{KUBELET}/plugins_registry")),
-            host_volume("pods", &pods),
-        ],
-    }}));
+    let volumes = json!([
+        backend_volume(bed, name),
+        host_volume("registration", &format!("{KUBELET}/plugins_registry")),
+        host_volume("pods", &pods),
+    ]);
+    (append(container, "volumeMounts", mounts).with(privileged), volumes)
+}
+
+pub async fn start_node_plugin(bed: &Bed) -> Result<()> {
+    let (container, volumes) = node_container(bed, &bed.driver_name);
+    let container =
+        append(container, "volumeMounts", [json!({"name": "csi", "mountPath": "/csi"})]);
+    let socket = host_volume("csi", &format!("{KUBELET}/plugins/{}", bed.driver_name));
+    let spec = append(json!({"containers": [container], "volumes": volumes}), "volumes", [socket]);
+    let pod = POD.named("node-plugin").with(json!({"spec": spec}));
     bed.until(SERVICE_ACCOUNT, "default", |_| true).await?;
     bed.create(bed.csi_driver()).await?;
     bed.create(bed.class("immediate")).await?;
@@ -126,9 +133,14 @@ pub async fn delete_claims(bed: &Bed) -> Result<()> {
 
 /// Waits until `kubectl get capacity`, through the Service, shows this class.
 pub async fn expect_capacity(bed: &Bed, class: &str) -> Result<()> {
-    eventually("a row of capacity", async || {
-        let table = bed.kubectl(["get", "capacity"]).await?;
-        ensure!(table.lines().any(|row| row.contains(class) && row.contains("Gi")), "{table}");
+    expect_row(bed, "capacity", &[class, "Gi"]).await
+}
+
+/// Waits until kubectl shows a row with all these words.
+pub async fn expect_row(bed: &Bed, resource: &str, words: &[&str]) -> Result<()> {
+    eventually_within(DISCOVERY_PATIENCE, &format!("a row of {resource}"), async || {
+        let table = bed.kubectl(["get", resource]).await?;
+        ensure!(table.lines().any(|row| words.iter().all(|word| row.contains(word))), "{table}");
         Ok(())
     })
     .await
