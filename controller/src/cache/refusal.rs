@@ -35,10 +35,30 @@ pub enum Avoid {
 impl Refusal {
     /// Above what an instance writes.
     const MAX_BYTES: usize = 32 << 10;
+    /// With more, a forged one could have every node turn away even the smallest claims.
+    pub const MAX_CLAIMS: usize = 32;
 
     pub(super) fn parse(text: &str) -> Option<Self> {
         let text = Some(text).filter(|text| text.len() <= Self::MAX_BYTES)?;
         let refusal: Self = serde_json::from_str(text).ok()?;
-        refusal.claims.iter().all(|(_, bytes)| *bytes >= 0).then_some(refusal)
+        let is_valid = refusal.claims.len() <= Self::MAX_CLAIMS
+            && refusal.claims.iter().all(|(_, bytes)| *bytes >= 0);
+        is_valid.then_some(refusal)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_annotation_that_no_instance_would_write_is_ignored() {
+        let with = |count, bytes: i64| json!({ "pod": "web", "claims": vec![("local", bytes); count], "avoid": "Short" });
+        assert!(Refusal::parse(&with(32, 1).to_string()).is_some());
+        for wrong in [with(33, 1), with(2, -1), json!({ "pod": "web" }), json!("web")] {
+            assert_eq!(Refusal::parse(&wrong.to_string()), None, "{wrong}");
+        }
     }
 }

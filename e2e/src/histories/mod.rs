@@ -7,6 +7,7 @@
 mod attachments;
 mod creates;
 mod outcome;
+mod pods;
 mod restores;
 mod stage;
 mod volumes;
@@ -64,6 +65,9 @@ pub const ALL: &[History] = &[
     history!(creates::selected_node_changed),
     history!(creates::impossible_size),
     history!(creates::predecessor_took_the_room),
+    history!(pods::pod_made_again_over_its_data, driver: folders),
+    history!(pods::pod_restored_over_its_volumes),
+    history!(pods::pod_throttled_once),
     history!(volumes::claim_made_again, driver: folders),
     history!(volumes::classless_source_cloned),
     history!(volumes::unknown_key_at_deletion),

@@ -16,7 +16,7 @@ const PATIENCE: Duration = Duration::from_secs(40);
 /// How long a report or a clean-up may trail the work.
 const AFTERMATH: Duration = Duration::from_secs(15);
 
-const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 
 /// Flags for a lease that runs out soon, yet does not end a Go sidecar on a busy machine.
 pub const ELECTION: [&str; 4] = [
@@ -252,11 +252,14 @@ pub async fn volumes_without_pv(driver: &Driver, beds: &[&Bed]) -> Result<Vec<St
 /// Describes each attachment in the backend that no VolumeAttachment accounts for.
 pub async fn publications_without_attachment(driver: &Driver, bed: &Bed) -> Result<Vec<String>> {
     let (volumes, attachments) = (driver.volumes().await?, bed.list(ATTACHMENT).await?);
-    let mut strays = Vec::new();
+    let (pvs, mut strays) = (bed.list(VOLUME).await?, Vec::new());
     for volume in &volumes {
+        // A driver may give a new PV a volume that it made for an earlier one.
+        let own = pvs.iter().filter(|pv| pv.text("/spec/csi/volumeHandle") == volume.id);
+        let names: Vec<_> = own.map(Object::name).chain([volume.name.as_str()]).collect();
         for node in &volume.nodes {
             let is_known = attachments.iter().any(|attachment| {
-                attachment.text("/spec/source/persistentVolumeName") == volume.name
+                names.contains(&attachment.text("/spec/source/persistentVolumeName"))
                     && attachment.annotation("csi.alpha.kubernetes.io/node-id") == Some(node)
             });
             if !is_known {

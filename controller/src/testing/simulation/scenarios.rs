@@ -73,7 +73,9 @@ fn a_crash_at_any_write_of_a_life_cycle_leaves_nothing_behind() {
 
 #[test]
 fn a_crash_at_any_write_of_a_trial_loses_and_leaks_nothing() {
-    for (sizes, uses_stand_ins) in [([4, 3], false), ([4, 4], false), ([4, 3], true)] {
+    let (fitting, too_large) = ([4, 3], [4, 4]);
+    let cases = [(fitting, false), (too_large, false), (fitting, true), (too_large, true)];
+    for (sizes, uses_stand_ins) in cases {
         let writes = crash_at_every_write(async |world| {
             limit_capacity(&mut world.lock(), TWO_DISKS);
             // Claims that are older than the process are tried with stand-ins.
@@ -84,7 +86,7 @@ fn a_crash_at_any_write_of_a_trial_loses_and_leaks_nothing() {
                 let is_bound = claims.iter().all(Claim::is_bound);
                 let World { backend, crashes, .. } = &*world.lock();
                 let has_failed = backend.created > 0 && backend.volumes.is_empty();
-                is_bound || *crashes > 0 || (has_failed && !uses_stand_ins)
+                is_bound || *crashes > 0 || (has_failed && sizes == too_large)
             })
             .await;
             // A pod that is handed back for ever causes writes for ever.

@@ -60,6 +60,8 @@ fn without_faults_every_pod_gets_all_of_its_pvs_or_none() {
         let outcome = simulate(seed, Weather::default, async |world| {
             limit_capacity(&mut world.lock(), pick(&[ONE_DISK, TWO_DISKS]));
             sleep(TWO_ATTEMPTS).await;
+            // Claims that are older than the process are tried with stand-ins.
+            world.lock().store.backdating = Duration::from_mins(10 * (seed % 2));
             let mut pods = Vec::new();
             for number in 0..5 {
                 let sizes = Vec::from_iter((0..pick(&[2, 2, 3])).map(|_| fastrand::u8(1..=4)));

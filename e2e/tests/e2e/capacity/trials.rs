@@ -38,7 +38,13 @@ async fn calls(driver: &RunningDriver) -> Result<(usize, usize)> {
 }
 
 /// Waits until the scheduler has brought the pod back after its trial, and it was refused again.
-async fn is_refused_for_good(bed: &Bed, chandler: &Replica, driver: &RunningDriver) -> Result<()> {
+/// The driver must have had no more than that trial's `creates`, and one delete.
+async fn is_refused_for_good(
+    bed: &Bed,
+    chandler: &Replica,
+    driver: &RunningDriver,
+    creates: usize,
+) -> Result<()> {
     bed.event_saying("a", "ProvisioningFailed", REFUSED).await?;
     wait("further refusals", async || {
         let metrics = chandler.metrics().await?;
@@ -47,7 +53,7 @@ async fn is_refused_for_good(bed: &Bed, chandler: &Replica, driver: &RunningDriv
         Ok(refused.iter().sum::<f64>() >= 4.0)
     })
     .await?;
-    assert_eq!(calls(driver).await?, (2, 1));
+    assert_eq!(calls(driver).await?, (creates, 1));
     assert!(driver.volumes().await?.is_empty() && bed.list(VOLUME).await?.is_empty());
     Ok(())
 }
@@ -71,12 +77,12 @@ fn a_pod_that_does_not_fit_gets_nothing_and_one_trial_until_there_is_more_room()
         bed.create(bed.late_class("local")).await?;
         let chandler = serving(bed, publisher(bed).args([QUICK_POLLS])).await?;
         pod(bed, "local", 1).await?;
-        is_refused_for_good(bed, &chandler, &driver).await?;
+        is_refused_for_good(bed, &chandler, &driver, 3).await?;
         waits_because(bed, "b", "NoCapacity", "is 10Gi; a trial has failed in 1 segment").await?;
 
         driver.set_pool(Pool::of_disks(bed.zone("n0"), &[11 * GIB, 6 * GIB])).await?;
         placed(bed, "web").await?;
-        assert_eq!(calls(&driver).await?, (4, 1));
+        assert_eq!(calls(&driver).await?, (5, 1));
         Ok(())
     })
 }
@@ -90,7 +96,7 @@ fn a_failed_trial_sends_the_pod_on(is_per_node: bool) -> Result<()> {
         };
         pod(bed, "local", 2).await?;
         assert_eq!(placed(bed, "web").await?, bed.name("n1"));
-        assert_eq!((calls(&driver).await?, driver.volumes().await?.len()), ((4, 1), 2));
+        assert_eq!((calls(&driver).await?, driver.volumes().await?.len()), ((5, 1), 2));
         Ok(())
     })
 }
@@ -109,13 +115,9 @@ fn per_node_instances_steer_a_pod_to_an_untried_node() -> Result<()> {
 fn claims_that_are_older_than_the_process_are_tried_with_stand_ins() -> Result<()> {
     Bed::test(async |bed| {
         let driver = nodes(bed, &[ONE_DISK]).await?;
-        claims(bed, "local").await?;
-        // A claim's creation time has whole seconds.
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        let chandler = publisher(bed).args([QUICK_POLLS]).start().await?;
-        bed.published(1).await?;
+        let (chandler, _) = with_stand_ins(bed).await?;
         bed.create(bed.pod("web", &["a", "b"])).await?;
-        is_refused_for_good(bed, &chandler, &driver).await?;
+        is_refused_for_good(bed, &chandler, &driver, 4).await?;
 
         driver.set_pool(Pool::of_disks(bed.zone("n0"), &[11 * GIB, 6 * GIB])).await?;
         placed(bed, "web").await?;
@@ -123,6 +125,53 @@ fn claims_that_are_older_than_the_process_are_tried_with_stand_ins() -> Result<(
         let deletes = driver.calls_of(Method::DeleteVolume).await?;
         assert!(deletes.iter().all(|call| own.iter().all(|pv| pv.name() != call.volume)));
         assert_eq!((deletes.len(), driver.volumes().await?.len()), (3, 2));
+        Ok(())
+    })
+}
+
+/// Starts an instance that tries with stand-ins, and returns it with a fault for each own volume.
+async fn with_stand_ins(bed: &Bed) -> Result<(Replica, [Fault; 2])> {
+    claims(bed, "local").await?;
+    // A claim's creation time has whole seconds.
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    let chandler = publisher(bed).args([QUICK_POLLS]).start().await?;
+    bed.published(1).await?;
+    let own = [bed.get(CLAIM, "a").await?, bed.get(CLAIM, "b").await?];
+    let fault =
+        |claim: Value| Fault::on(Method::CreateVolume).volume(&format!("pvc-{}", claim.uid()));
+    Ok((chandler, own.map(fault)))
+}
+
+#[test]
+fn a_driver_that_frees_the_stand_ins_room_late_gets_no_second_trial() -> Result<()> {
+    Bed::test(async |bed| {
+        let driver = nodes(bed, &[TWO_DISKS]).await?;
+        let (_chandler, own) = with_stand_ins(bed).await?;
+        for fault in own {
+            driver.inject(fault.fail(Code::ResourceExhausted, "still wiping").times(2)).await?;
+        }
+        bed.create(bed.pod("web", &["a", "b"])).await?;
+        placed(bed, "web").await?;
+        assert_eq!((calls(&driver).await?.1, driver.volumes().await?.len()), (2, 2));
+        Ok(())
+    })
+}
+
+#[test]
+fn a_driver_that_looks_claims_up_is_asked_for_one_stand_in_only() -> Result<()> {
+    Bed::test(async |bed| {
+        let driver = nodes(bed, &[TWO_DISKS]).await?;
+        let (_chandler, own) = with_stand_ins(bed).await?;
+        // The first fault that matches a call applies, and these do nothing.
+        for fault in own {
+            driver.inject(fault).await?;
+        }
+        driver
+            .inject(Fault::on(Method::CreateVolume).fail(Code::Internal, "no such claim"))
+            .await?;
+        bed.create(bed.pod("web", &["a", "b"])).await?;
+        placed(bed, "web").await?;
+        assert_eq!(calls(&driver).await?, (3, 0));
         Ok(())
     })
 }
@@ -184,7 +233,7 @@ fn a_per_node_instance_gives_nothing_to_a_pod_that_does_not_fit() -> Result<()> 
         let driver = nodes(bed, &[ONE_DISK]).await?;
         let instances = bed.start_on_each_node(&driver, publisher(bed)).await?;
         pod(bed, "local", 1).await?;
-        is_refused_for_good(bed, &instances[0], &driver).await
+        is_refused_for_good(bed, &instances[0], &driver, 3).await
     })
 }
 
@@ -237,18 +286,13 @@ fn a_trial_never_deletes_a_volume_that_the_driver_hands_back() -> Result<()> {
         bed.until(VOLUME, old.name(), |pv| pv["status"]["phase"] == "Released").await?;
         object(bed, "local", "n0", json!({"capacity": "10Gi"})).await?;
 
-        driver
-            .inject(
-                Fault::on(Method::CreateVolume)
-                    .parameter("csi.storage.k8s.io/pvc/name", "b")
-                    .fail(Code::ResourceExhausted, "full"),
-            )
-            .await?;
         pod(bed, "local", 1).await?;
-        let new = bed.bound("a").await?;
-        assert_eq!(new["spec"]["csi"]["volumeHandle"], old["spec"]["csi"]["volumeHandle"]);
-        wait("a refusal", async || Ok(refusals(&driver).await? > 0)).await?;
-        assert_eq!(calls(&driver).await?.1, 0);
+        placed(bed, "web").await?;
+        let handle = |pv: &Value| pv.text("/spec/csi/volumeHandle").to_owned();
+        assert_eq!(handle(&bed.bound("a").await?), handle(&old));
+        let deletes = driver.calls_of(Method::DeleteVolume).await?;
+        assert!(deletes.iter().all(|call| call.volume != old.name()));
+        assert_eq!(driver.volumes().await?.len(), 2);
         Ok(())
     })
 }

@@ -37,6 +37,8 @@ pub struct ClassDemand {
     /// The sum and the number of the claims of every class in its pool.
     pub total: i64,
     pub claims: usize,
+    /// The claims of this class, the smallest first. Equal sums need not fit on the same disks.
+    sizes: Arc<[i64]>,
 }
 
 /// A demand's sizes by class, the largest claim first. A StatefulSet's pods have equal shapes.
@@ -99,17 +101,19 @@ impl Shape {
     /// The shape of claims of these classes and sizes.
     pub fn of<'a>(ledger: &Ledger, claims: impl Iterator<Item = (&'a SmolStr, i64)>) -> Self {
         let pool = |class: &str| ledger.class(class).map(|accounts| &accounts.pool);
-        let (mut largest, mut sums) = (BTreeMap::new(), BTreeMap::new());
+        let (mut sizes, mut sums) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::new());
         for (class, bytes) in claims {
-            largest.entry(class).and_modify(|most| *most = bytes.max(*most)).or_insert(bytes);
+            sizes.entry(class).or_default().push(bytes);
             let (total, claims): &mut (i64, usize) = sums.entry(pool(class)).or_default();
             (*total, *claims) = (total.saturating_add(bytes), *claims + 1);
         }
-        let class_demand = |(class, largest): (&SmolStr, i64)| {
+        let class_demand = |(class, mut sizes): (&SmolStr, Vec<i64>)| {
+            sizes.sort_unstable();
+            let largest = sizes.last().copied().unwrap_or_default();
             let (total, claims) = sums.get(&pool(class)).copied().unwrap_or_default();
-            ClassDemand { largest, class: class.clone(), total, claims }
+            ClassDemand { largest, class: class.clone(), total, claims, sizes: sizes.into() }
         };
-        let mut class_demands: Vec<_> = largest.into_iter().map(class_demand).collect();
+        let mut class_demands: Vec<_> = sizes.into_iter().map(class_demand).collect();
         class_demands.sort_unstable_by(|a, b| b.cmp(a));
         Self(class_demands)
     }

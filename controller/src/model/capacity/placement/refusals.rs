@@ -1,4 +1,4 @@
-//! What admission remembers: since when the sums have refused a claim, and where trials failed.
+//! What admission remembers: since when the sums have refused a claim, and how trials ended.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -17,8 +17,8 @@ use crate::model::capacity::segments::SegmentId;
 /// A claim that has not been refused for this long is forgotten. The scheduler tries a waiting pod
 /// again after five minutes at the latest.
 const REFUSAL_MEMORY: Duration = Duration::from_mins(6);
-/// How long a failed trial stands. A disk can be added without any change in the figures.
-const FAILURE_MEMORY: Duration = Duration::from_hours(1);
+/// How long a trial's result stands. A disk can be added without any change in the figures.
+const TRIAL_MEMORY: Duration = Duration::from_hours(1);
 /// A PV is written a little after its volume has taken room, and by another clock.
 const PV_DELAY: SignedDuration = SignedDuration::from_mins(1);
 const SWEEP_GAP: Duration = Duration::from_mins(1);
@@ -40,6 +40,8 @@ pub struct Refusals {
     by_claim: BTreeMap<Uid, (Instant, Instant)>,
     /// By namespace.
     failed: BTreeMap<SmolStr, BTreeMap<Shape, BySegment>>,
+    /// Where and when each claim last passed a trial with stand-ins.
+    passed: BTreeMap<Uid, (SegmentId, Instant)>,
     last_sweep: Option<Instant>,
 }
 
@@ -57,6 +59,14 @@ impl Refusals {
     /// Whether the claim has had a whole stretch of steering in which to find a better node.
     pub fn is_overdue(&self, claim: &Uid, now: Instant) -> bool {
         self.by_claim.get(claim).is_some_and(|(first, _)| now >= *first + POD_LIMIT)
+    }
+
+    pub(super) fn note_pass(&mut self, claim: &Uid, segment: SegmentId, now: Instant) {
+        self.passed.insert(claim.clone(), (segment, now));
+    }
+
+    pub fn has_passed(&self, claim: &Uid, segment: SegmentId) -> bool {
+        self.passed.get(claim).is_some_and(|(place, _)| *place == segment)
     }
 
     pub(super) fn note_failure(&mut self, shape: &Shape, segment: SegmentId, failed: FailedTrial) {
@@ -96,6 +106,7 @@ impl Refusals {
         }
         self.last_sweep = Some(now);
         self.by_claim.retain(|_, (_, last)| now < *last + REFUSAL_MEMORY);
+        self.passed.retain(|_, (_, at)| now < *at + TRIAL_MEMORY);
         for shapes in self.failed.values_mut() {
             shapes.values_mut().for_each(|segments| segments.retain(|_, own| own.is_recent()));
             shapes.retain(|_, segments| !segments.is_empty());
@@ -110,7 +121,7 @@ impl Refusals {
 
 impl FailedTrial {
     fn is_recent(&self) -> bool {
-        clock::time_left(self.at, FAILURE_MEMORY).is_some()
+        clock::time_left(self.at, TRIAL_MEMORY).is_some()
     }
 }
 

@@ -18,6 +18,7 @@ use crate::clients::cluster::ObjectKey;
 use crate::clients::driver::DriverError;
 use crate::engine::Job;
 use crate::engine::events::EventReason;
+use crate::model::capacity::placement::trials::NoRoom;
 use crate::model::journal::{Entry, EntryId, Origin, Progress, TrackedEntry, Urgency};
 use crate::model::queue::{Failure, Outcome};
 use crate::parts::provisioner::{capacity, journal};
@@ -362,18 +363,15 @@ impl<'a> Attempt<'a> {
                 failure
             };
         }
-        let ends_trial = code == Code::ResourceExhausted
-            && self.job.with(|state| trial::note_no_room(state, &self.entry.claim.uid));
-        if self.is_awaited_stand_in() {
-            // No claim would open another entry for it, so this one is sent again.
-            self.set_progress(Progress::Unsent);
-            return failure;
-        }
+        let next = self.job.with(|state| trial::note_refusal(state, &self.entry.claim.uid, code));
         // If this fails the writer keeps trying, and no new request is made before it succeeds.
         let _ = self.close_now().await;
         match &self.entry.selected_node {
+            _ if next == NoRoom::AskAgain => failure.retry_after(EXHAUSTED_PAUSE),
             // Admission hands the pod back, once its other volumes are deleted.
-            _ if ends_trial => failure.because(Reason::NoCapacity).retry_after(Duration::ZERO),
+            _ if next == NoRoom::Noted => {
+                failure.because(Reason::NoCapacity).retry_after(Duration::ZERO)
+            }
             Some(node)
                 if code == Code::ResourceExhausted && self.job.settings().uses_topology() =>
             {

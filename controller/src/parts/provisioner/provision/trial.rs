@@ -4,12 +4,13 @@
 use chandler_crds::Reason;
 use smol_str::format_smolstr;
 use tokio::time::Instant;
+use tonic::Code;
 
 use super::fate::{Fate, InTrial};
 use crate::cache::{name_parameters, names_claim};
 use crate::clients::cluster::{ObjectId, ObjectKey, Uid};
 use crate::engine::{Halt, Job, State, View};
-use crate::model::capacity::placement::trials::{Stage, Trial, Volumes};
+use crate::model::capacity::placement::trials::{NoRoom, Stage, Trial};
 use crate::model::journal::Entry;
 use crate::model::queue::{Failure, Key};
 use crate::parts::provisioner::capacity::with_trials;
@@ -18,34 +19,27 @@ use crate::parts::provisioner::journal;
 /// Holds back the first request of a claim whose trial has no use for one.
 pub(super) fn before_request(view: &View, claim: &Uid) -> Result<(), Halt> {
     match view.trial(claim) {
-        Some(trial) if !takes_request(trial, claim) => Err(wait_for(trial)),
+        Some(trial) if !trial.is_turn_of(claim) => Err(wait_for(trial)),
         _ => Ok(()),
     }
 }
 
 /// Holds back the PV of a volume that is made, until the rest of its trial's are.
 pub(super) fn before_pv(view: &View, claim: &Uid) -> Result<(), Halt> {
-    let trial = view.trial(claim).filter(|trial| trial.stage == Stage::Creating);
-    match trial.filter(|trial| trial.member(claim).is_some_and(|member| member.is_made)) {
-        Some(trial) => Err(wait_for(trial)),
-        None => Ok(()),
+    match view.trial(claim) {
+        Some(trial) if trial.holds_back(claim) => Err(wait_for(trial)),
+        _ => Ok(()),
     }
-}
-
-/// Larger volumes go first, since a small one could take the only disk that they fit on.
-fn takes_request(trial: &Trial, claim: &Uid) -> bool {
-    let Some(own) = trial.member(claim) else { return false };
-    trial.stage == Stage::Creating
-        && own.stand_in.is_none()
-        && trial.members.iter().all(|other| other.is_made || other.bytes <= own.bytes)
 }
 
 fn wait_for(trial: &Trial) -> Halt {
     let doing = match trial.stage {
         Stage::Creating => "the driver is asked for all of them before any gets a PV",
+        Stage::Checking => "the driver had no room for new volumes, and is asked if they exist",
         Stage::Failed => "the driver had no room for all of them, and those made are being deleted",
         Stage::Withdrawn => "one of them has left the node, and the volumes made are being deleted",
-        Stage::Passed => "the driver had room for volumes of those sizes, which are being deleted",
+        Stage::Passed => "they can be made, once the empty volumes of the trial are deleted",
+        Stage::Keeping => "they passed a trial, and are made one at a time",
     };
     let message = format!("{}; {doing}", trial.figures);
     Halt::blocked_for(trial.time_left().unwrap_or_default(), Reason::AwaitingTrial, message)
@@ -54,7 +48,7 @@ fn wait_for(trial: &Trial) -> Halt {
 /// Whether a stand-in is to be requested in place of the claim's own volume.
 pub(super) fn needs_stand_in(state: &State, claim: &Uid) -> Result<bool, Failure> {
     match state.provisioner.trial(claim) {
-        Some(trial) if takes_request(trial, claim) => Ok(trial.volumes == Volumes::StandIns),
+        Some(trial) if trial.is_turn_of(claim) => Ok(trial.is_making_stand_ins()),
         Some(_) => Err(Failure::stale()),
         None => Ok(false),
     }
@@ -83,32 +77,39 @@ pub(super) fn open_stand_in(job: &Job, mut entry: Entry) -> Result<(), Failure> 
 
 /// Whether this is a stand-in whose volume its trial still waits for.
 pub(super) fn awaits_stand_in(state: &State, claim: &Uid) -> bool {
-    state.provisioner.trial(claim).is_some_and(|trial| {
-        trial.stage == Stage::Creating
-            && trial.member(claim).is_some_and(|own| own.claim.uid != *claim)
-    })
+    let trial = state.provisioner.trial(claim);
+    trial.is_some_and(|trial| trial.is_making_stand_ins() && trial.is_stand_in(claim))
 }
 
 /// What its trial wants of the volume of a claim or a stand-in.
 pub(super) fn standing(state: &State, claim: &Uid) -> InTrial {
-    match state.provisioner.trial(claim).map(|trial| trial.stage) {
+    match state.provisioner.trial(claim).filter(|trial| trial.may_delete(claim)) {
+        Some(trial) if trial.is_deleting() => InTrial::Unwanted,
         // A crash would leak a volume that waits with no stored entry.
-        Some(Stage::Creating) if state.provisioner.journal.is_available() => InTrial::Undecided,
-        Some(Stage::Failed | Stage::Withdrawn | Stage::Passed) => InTrial::Unwanted,
-        Some(Stage::Creating) | None => InTrial::No,
+        Some(_) if state.provisioner.journal.is_available() => InTrial::Undecided,
+        _ => InTrial::No,
     }
 }
 
-/// Tells the trial of a volume's fate. One that cannot wait for the others ends the trial.
+/// Tells the trial of a volume's fate.
 pub(super) fn note_fate(state: &mut State, claim: &Uid, fate: Fate) {
     with_trials(state, |tracker| match fate {
         Fate::Await => tracker.trials.made(claim, Instant::now()),
-        _ => tracker.trials.call_off(claim),
+        Fate::Write => tracker.trials.kept(claim, Instant::now()),
+        _ => tracker.trials.drop_out(claim),
     });
 }
 
-/// Tells the trial that the driver has no room for a volume. Returns whether there is a trial.
-pub(super) fn note_no_room(state: &mut State, claim: &Uid) -> bool {
-    with_trials(state, |tracker| tracker.fail_trial(claim, Instant::now()));
-    state.provisioner.trial(claim).is_some()
+/// Tells the trial that the driver has refused a volume with this code.
+pub(super) fn note_refusal(state: &mut State, claim: &Uid, code: Code) -> NoRoom {
+    let (is_stand_in, mut next) = (awaits_stand_in(state, claim), NoRoom::Ordinary);
+    with_trials(state, |tracker| {
+        if code == Code::ResourceExhausted {
+            next = tracker.note_no_room(claim, Instant::now());
+        } else if is_stand_in {
+            // Some drivers look the claim up, and so never make a stand-in.
+            tracker.trials.drop_out(claim);
+        }
+    });
+    next
 }

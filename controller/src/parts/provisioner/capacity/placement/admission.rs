@@ -161,5 +161,7 @@ pub fn facts(
         may_have_volume: claims().any(|claim| may_have_volume(state, claim, node)),
         has_whole_history: claims()
             .all(|claim| state.provisioner.has_watched_since(claim.meta.created())),
+        names_claims: state.settings.config.provisioner.extra_create_metadata,
+        has_passed: claims().all(|claim| tracker.refusals.has_passed(&claim.meta.id.uid, *segment)),
     }
 }

@@ -8,7 +8,7 @@ use crate::engine::State;
 use crate::model::capacity::Tracker;
 use crate::model::capacity::placement::demand::Shape;
 use crate::model::capacity::placement::steering::Detour;
-use crate::model::capacity::placement::trials::{Stage, Trial};
+use crate::model::capacity::placement::trials::Trial;
 use crate::model::queue::{Key, Topic};
 
 /// Takes in a change that the cache has made.
@@ -35,7 +35,7 @@ fn claim_changed(tracker: &mut Tracker, delta: &Delta<Claim>, now: Instant) {
     let (old, new) = (delta.old.as_deref(), delta.new.as_deref());
     if let Some(old) = old {
         match new.filter(|new| new.meta.id == old.meta.id && new.volume.is_none()) {
-            None => tracker.trials.call_off(&old.meta.id.uid),
+            None => tracker.trials.drop_out(&old.meta.id.uid),
             Some(new) if old.selected_node.is_some() && old.selected_node != new.selected_node => {
                 tracker.trials.withdraw(&old.meta.id.uid, now);
             }
@@ -97,7 +97,7 @@ pub fn review(state: &mut State, now: Instant) {
             || state.provisioner.journal.is_busy_with(&state.settings.volume_name(&id.uid))
     };
     let is_over = |trial: &&Trial| {
-        trial.time_left().is_none() || (trial.stage != Stage::Creating && !trial.ids().any(is_busy))
+        trial.time_left().is_none() || (trial.is_deleting() && !trial.ids().any(is_busy))
     };
     let over = tracker.trials.iter().filter(is_over).filter_map(|trial| trial.ids().next());
     let over: Vec<_> = over.map(|id| id.uid.clone()).collect();

@@ -9,7 +9,7 @@ use smol_str::SmolStr;
 use tokio::time::Instant;
 use tracing::{debug, warn};
 
-use super::admission::{MAX_CLAIMS, MAX_PODS};
+use super::admission::MAX_PODS;
 use super::elsewhere::Elsewhere;
 use crate::cache::topology::Segment;
 use crate::cache::{Avoid, Claim, Figures, Node, NodeRules, Pod, Published, Record, Refusal};
@@ -207,7 +207,8 @@ pub fn refusal(
     failed_in.retain(|other| *other != own);
     failed_in.extend(tracker.has_failed(&pod.namespace, &demand.shape, *segment).then_some(own));
     failed_in.drain(..failed_in.len().saturating_sub(MAX_FAILURES));
-    let claims = demand.needs.iter().take(MAX_CLAIMS).map(|need| (need.class.clone(), need.bytes));
+    let claims =
+        demand.needs.iter().take(Refusal::MAX_CLAIMS).map(|need| (need.class.clone(), need.bytes));
     let in_doubt = demand.shape.is_in_doubt(&tracker.ledger, *segment);
     Some(Refusal { pod: pod.name.clone(), claims: claims.collect(), in_doubt, failed_in, avoid })
 }

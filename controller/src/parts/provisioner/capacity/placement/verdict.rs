@@ -22,6 +22,10 @@ pub struct Facts {
     pub may_have_volume: bool,
     /// Whether this process has watched every claim since its creation.
     pub has_whole_history: bool,
+    /// Whether the driver is told the claims' names, which may lead it to an earlier claim's data.
+    pub names_claims: bool,
+    /// Whether the claims have passed a trial here. The driver may still be freeing its stand-ins.
+    pub has_passed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,9 +41,9 @@ pub fn decide(facts: Facts) -> Verdict {
     let can_wait = (facts.has_better_node || facts.is_pool_busy) && !facts.is_overdue;
     if !facts.is_untried || can_wait {
         Verdict::Refuse
-    } else if !facts.has_journal || !facts.may_delete || facts.may_have_volume {
+    } else if !facts.has_journal || !facts.may_delete || facts.may_have_volume || facts.has_passed {
         Verdict::LeaveToDriver
-    } else if facts.has_whole_history {
+    } else if facts.has_whole_history && !facts.names_claims {
         Verdict::Trial(Volumes::Own)
     } else {
         Verdict::Trial(Volumes::StandIns)
@@ -63,11 +67,15 @@ mod tests {
             may_delete: true,
             may_have_volume: false,
             has_whole_history: true,
+            names_claims: false,
+            has_passed: false,
         };
         let overdue = Facts { is_overdue: true, ..usual };
         let cases = [
             (usual, Trial(Volumes::Own)),
             (Facts { has_whole_history: false, ..usual }, Trial(Volumes::StandIns)),
+            (Facts { names_claims: true, ..usual }, Trial(Volumes::StandIns)),
+            (Facts { has_passed: true, ..usual }, LeaveToDriver),
             (Facts { is_untried: false, ..usual }, Refuse),
             (Facts { is_untried: false, ..overdue }, Refuse),
             (Facts { is_untried: false, has_journal: false, ..overdue }, Refuse),

@@ -4,6 +4,7 @@ use super::*;
 use crate::cache::{Node, Volume};
 use crate::clients::cluster::{ObjectId, ObjectKey};
 use crate::model::capacity::placement::steering::{Detour, POD_LIMIT};
+use crate::model::capacity::placement::trials::Stage;
 use crate::model::queue::Key;
 use crate::parts::provisioner::capacity::placement::admission::{Admission, cached_pods, judge};
 use crate::parts::provisioner::capacity::placement::admit::settle;
@@ -44,6 +45,15 @@ impl Fixture {
                 }
             }
         }
+    }
+
+    /// Has the driver refuse the stand-in of `x`, and then the claims' own volumes.
+    fn fail_trial(&mut self, now: Instant) {
+        for claim in ["x", "x", "y"] {
+            self.tracker().note_no_room(&claim.into(), now);
+        }
+        assert_eq!(self.tracker().trials.of(&"x".into()).unwrap().stage, Stage::Failed);
+        self.upkeep(now);
     }
 
     /// The `capacity` and `maximumVolumeSize` that are published for `fast`.
@@ -311,14 +321,28 @@ fn a_failed_trial_stands_until_the_figures_or_the_pod_change() {
     for (change, is_tried_again) in cases {
         let (mut fixture, now) = (Fixture::with_pair([6, 7, 3]), Instant::now());
         assert_eq!(fixture.select("x", "a", now), "trial");
-        fixture.tracker().fail_trial(&"x".into(), now);
-        fixture.upkeep(now);
+        fixture.fail_trial(now);
         assert!(fixture.select("x", "a", now).ends_with("the driver had no room for all of them"));
         let maxima = ["a", "b"].map(|zone| fixture.published(zone).1);
         assert_eq!(maxima, [Some(4 * GIB - 1), None]);
         change(&mut fixture);
         assert_eq!(fixture.select("x", "a", now) == "trial", is_tried_again);
     }
+}
+
+#[test]
+fn a_failed_trial_does_not_stand_for_other_sizes_with_the_same_sum() {
+    let (mut fixture, now) = (Fixture::with_pair([6, 3, 3]), Instant::now());
+    fixture.claim("y", "fast", 3, None);
+    fixture.claim("z", "fast", 1, None);
+    fixture.pod("web", &["x", "y", "z"]);
+    assert_eq!(fixture.select("x", "a", now), "trial");
+    fixture.fail_trial(now);
+    for (name, size) in [("p", 4), ("q", 2), ("r", 2)] {
+        fixture.claim(name, "fast", size, None);
+    }
+    fixture.pod("other", &["p", "q", "r"]);
+    assert_eq!(fixture.select("p", "a", now), "trial");
 }
 
 #[test]
