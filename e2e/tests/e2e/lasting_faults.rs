@@ -90,6 +90,20 @@ fn a_claim_that_moves_within_its_volumes_zone_keeps_the_volume() -> Result<()> {
 }
 
 #[test]
+fn a_moved_claims_volume_is_kept_if_its_name_may_have_led_to_older_data() -> Result<()> {
+    Bed::test(async |bed| {
+        let driver = bed.driver_with(|config| config.volume_ids = VolumeIds::FromClaimName).await?;
+        let _chandler = start(bed, &["--extra-create-metadata"]).await?;
+        // A claim's creation time has whole seconds.
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        move_in_mid_create(bed, &driver, "n2").await?;
+        bed.bound("data").await?;
+        assert!(driver.calls_of(Method::DeleteVolume).await?.is_empty());
+        bed.event_saying("data", "VolumeUnreachable", &bed.name("n2")).await.map(drop)
+    })
+}
+
+#[test]
 fn a_new_leader_binds_no_claim_to_a_volume_that_its_predecessor_is_deleting() -> Result<()> {
     Bed::test(async |bed| {
         let driver = bed.driver().await?;

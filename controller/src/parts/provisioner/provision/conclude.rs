@@ -148,11 +148,17 @@ impl Attempt<'_> {
             self.job.term.foreign_holder_until,
             has_namesake,
         );
+        // No claim ever had a stand-in's name.
+        let trial = state.provisioner.trial(&entry.claim.uid);
+        let is_named_after_claim = names_claim(&entry.request.parameters)
+            && volume.volume_id.contains(entry.claim.key.name.as_str())
+            && !trial.is_some_and(|trial| trial.is_stand_in(&entry.claim.uid));
         Facts {
             standing,
             policy: entry.volume.reclaim_policy,
             history,
             handle,
+            is_named_after_claim,
             fault: Fault::of(entry, volume),
             is_in_reach: is_in_reach(state, entry, volume) == Some(true),
             pv,

@@ -13,6 +13,9 @@ pub(super) struct Facts {
     pub policy: ReclaimPolicy,
     pub history: History,
     pub handle: HandleUse,
+    /// Whether the driver was told the claim's name, and the handle has it. An earlier claim of
+    /// that name may then have left data and no PV.
+    pub is_named_after_claim: bool,
     pub fault: Option<Fault>,
     /// Whether the node that is now selected for the claim is known to reach the volume.
     pub is_in_reach: bool,
@@ -144,6 +147,7 @@ fn is_surely_empty(facts: Facts) -> bool {
     was_never_bound
         && facts.policy == ReclaimPolicy::Delete
         && facts.handle == HandleUse::Free
+        && !facts.is_named_after_claim
         && facts.pv != Pv::MayExist
         && (facts.standing != Standing::Gone || facts.suspicion.is_none())
 }
@@ -159,6 +163,7 @@ mod tests {
         policy: ReclaimPolicy::Delete,
         history: History::Whole,
         handle: HandleUse::Free,
+        is_named_after_claim: false,
         fault: None,
         is_in_reach: false,
         pv: Pv::Unwritten,
@@ -189,6 +194,10 @@ mod tests {
         let faults = [None, Some(Fault::TooSmall), Some(Fault::NotCopied), Some(Fault::TooLarge)];
         let all = vary(all, &faults, |f, fault| Facts { fault, ..f });
         let all = vary(all, &[false, true], |f, is_in_reach| Facts { is_in_reach, ..f });
+        let all = vary(all, &[false, true], |f, is_named_after_claim| Facts {
+            is_named_after_claim,
+            ..f
+        });
         let pvs = [Pv::Unwritten, Pv::MayExist, Pv::Refused, Pv::OnAnotherNode, Pv::OtherHandle];
         let all = vary(all, &pvs, |f, pv| Facts { pv, ..f });
         let trials = [InTrial::No, InTrial::Undecided, InTrial::Unwanted];
@@ -222,6 +231,8 @@ mod tests {
             (Facts { policy: ReclaimPolicy::Retain, ..moved }, Fate::Write),
             (Facts { handle: HandleUse::Retained, ..moved }, Fate::Write),
             (Facts { pv: Pv::MayExist, ..moved }, Fate::Write),
+            (Facts { is_named_after_claim: true, ..moved }, Fate::Write),
+            (Facts { is_named_after_claim: true, fault: small, ..USUAL }, Fate::Keep),
             (gone, Fate::Write),
             (Facts { history: History::Inherited, ..gone }, Fate::Write),
             (Facts { history: History::Inherited, suspicion: old, ..gone }, retained),
@@ -274,6 +285,7 @@ mod tests {
                     facts.history != History::Inherited
                         && facts.policy == ReclaimPolicy::Delete
                         && facts.handle == HandleUse::Free
+                        && !facts.is_named_after_claim
                         && !matches!(facts.pv, Pv::MayExist | Pv::OtherHandle)
                         && !(is_gone && facts.suspicion.is_some())
                 }
