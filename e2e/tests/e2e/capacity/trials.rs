@@ -296,3 +296,26 @@ fn a_trial_never_deletes_a_volume_that_the_driver_hands_back() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn claims_do_not_take_turns_on_a_node_whose_report_a_volume_does_not_lower() -> Result<()> {
+    Bed::test(async |bed| {
+        let driver = nodes(bed, &[&[10 * GIB; 4]]).await?;
+        let _chandler = publisher(bed).start().await?;
+        bed.published(1).await?;
+        let hold = driver.inject(Fault::on(Method::CreateVolume).hold_reply()).await?;
+        bed.create(claim_on(bed, "first", "local", "6Gi", "n0")).await?;
+        object(bed, "local", "n0", json!({"capacity": "4Gi"})).await?;
+        driver.clear(hold).await?;
+        object(bed, "local", "n0", json!({"capacity": "10Gi"})).await?;
+
+        // They have no pods, so one that is handed back stays Pending.
+        let names = ["a", "b", "c"];
+        bed.create_all(names.map(|name| claim_on(bed, name, "local", "6Gi", "n0"))).await?;
+        for name in names {
+            bed.bound(name).await?;
+        }
+        assert_eq!(calls(&driver).await?, (4, 0));
+        Ok(())
+    })
+}

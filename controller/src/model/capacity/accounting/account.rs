@@ -44,6 +44,9 @@ pub struct Account {
     reserved: i128,
     /// How far reports have dropped with no ended promise to explain it yet.
     unexplained: i64,
+    /// Whether a volume has left the report as it was, and none has lowered it since. That is so
+    /// with thin volumes, and on a node with several equal disks.
+    is_flat: bool,
     /// Seconds since the Unix epoch; 0 before the first answer.
     polled: Arc<AtomicI64>,
 }
@@ -70,6 +73,12 @@ impl Account {
     pub fn maximum(&self, are_thin: bool) -> Option<i64> {
         let (maximum, free) = (self.report?.maximum?, self.free()?);
         Some(if are_thin && free > 0 { maximum } else { maximum.min(free) })
+    }
+
+    /// Whether the report has room for a volume, and the promises probably take none of that.
+    pub fn may_hold_despite_promises(&self, bytes: i64) -> bool {
+        let fits = |report: Report| bytes <= report.available.min(report.maximum.unwrap_or(bytes));
+        self.is_flat && self.report.is_some_and(fits)
     }
 
     pub fn is_settling(&self) -> bool {
@@ -108,11 +117,14 @@ impl Account {
     pub fn record(&mut self, report: Report, began: Instant, time: Timestamp) {
         let drop = self.report.map_or(0, |last| last.available - report.available);
         self.unexplained = self.unexplained.saturating_add(drop).max(0);
+        let shows_none = self.unexplained == 0;
+        self.is_flat &= drop <= 0;
         while let Some(&(ended, bytes)) = self.settling.front()
             && ended <= began
             && (bytes <= self.unexplained || began >= ended + SETTLING_TIME)
         {
             self.settling.pop_front();
+            self.is_flat |= shows_none && bytes > 0;
             self.reserved -= i128::from(bytes);
             self.unexplained = (self.unexplained - bytes).max(0);
         }

@@ -86,6 +86,11 @@ impl Holds {
         self.by_claim.is_empty()
     }
 
+    /// Whether room is held in a segment for a pod that would be pinned if it lost that room.
+    pub fn has_whole_pod_in(&self, segment: SegmentId) -> bool {
+        self.by_claim.values().any(|hold| !hold.is_alone && hold.account_key.segment == segment)
+    }
+
     /// The least `maximumVolumeSize` to publish. With less, the scheduler would reject an admitted
     /// pod's remaining claims, because the room that is held for them counts as used.
     pub fn floor(&self, account_key: &AccountKey) -> Option<i64> {

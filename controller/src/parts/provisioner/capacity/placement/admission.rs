@@ -13,6 +13,7 @@ use crate::clients::cluster::ObjectKey;
 use crate::engine::State;
 use crate::model::capacity::Tracker;
 use crate::model::capacity::accounting::account::Account;
+use crate::model::capacity::accounting::ledger::AccountKey;
 use crate::model::capacity::placement::demand::{ClaimDemand, Demand, Fit};
 use crate::model::capacity::placement::holds::Placement;
 use crate::model::queue::Problem;
@@ -149,7 +150,16 @@ pub fn facts(
         spec.is_some_and(|spec| spec.policy == ReclaimPolicy::Delete)
     };
     let mut accounts = demand.shape.accounts(&tracker.ledger, *segment).flatten();
+    let is_harmless = match &demand.needs[..] {
+        [only] => {
+            let account = tracker.ledger.account(&AccountKey::new(&only.class, *segment));
+            account.is_some_and(|account| account.may_hold_despite_promises(only.bytes))
+                && !tracker.holds.has_whole_pod_in(*segment)
+        }
+        _ => false,
+    };
     Facts {
+        is_harmless,
         is_untried: pod.as_ref().is_some_and(|pod| {
             tracker.is_untried(&pod.meta.key().namespace, &demand.shape, *segment)
         }),

@@ -6,6 +6,9 @@ use crate::model::capacity::placement::trials::Volumes;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Facts {
+    /// Whether a single claim lacks only room that is promised, where new volumes do not lower the
+    /// report. It probably fits, and asking the driver can pin no pod.
+    pub is_harmless: bool,
     /// Whether each claim fits alone, and no trial has failed here at these figures.
     pub is_untried: bool,
     /// Whether a node that the pod may use has room for the sum, or may have soon.
@@ -39,7 +42,9 @@ pub enum Verdict {
 
 pub fn decide(facts: Facts) -> Verdict {
     let can_wait = (facts.has_better_node || facts.is_pool_busy) && !facts.is_overdue;
-    if !facts.is_untried || can_wait {
+    if facts.is_harmless {
+        Verdict::LeaveToDriver
+    } else if !facts.is_untried || can_wait {
         Verdict::Refuse
     } else if !facts.has_journal || !facts.may_delete || facts.may_have_volume || facts.has_passed {
         Verdict::LeaveToDriver
@@ -59,6 +64,7 @@ mod tests {
     #[test]
     fn a_trial_is_the_last_resort_and_needs_the_right_to_delete() {
         let usual = Facts {
+            is_harmless: false,
             is_untried: true,
             has_better_node: false,
             is_pool_busy: false,
@@ -77,6 +83,7 @@ mod tests {
             (Facts { names_claims: true, ..usual }, Trial(Volumes::StandIns)),
             (Facts { has_passed: true, ..usual }, LeaveToDriver),
             (Facts { is_untried: false, ..usual }, Refuse),
+            (Facts { is_untried: false, is_harmless: true, ..usual }, LeaveToDriver),
             (Facts { is_untried: false, ..overdue }, Refuse),
             (Facts { is_untried: false, has_journal: false, ..overdue }, Refuse),
             (Facts { has_better_node: true, ..usual }, Refuse),
