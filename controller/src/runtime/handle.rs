@@ -55,11 +55,15 @@ impl Handle {
 
     /// The scheduler extender's `filter`. Every node passes while nothing is known.
     pub fn filter<'a>(&self, request: &'a ExtenderRequest) -> FilterReply<'a> {
-        request.filter(self.objections(request))
+        request.filter(self.objections(request, &[]))
     }
 
-    pub(crate) fn objections(&self, request: &ExtenderRequest) -> Vec<Option<SmolStr>> {
-        self.consult(request, |state| request.objections(state))
+    pub(crate) fn objections(
+        &self,
+        request: &ExtenderRequest,
+        others: &[Option<SmolStr>],
+    ) -> Vec<Option<SmolStr>> {
+        self.consult(request, |state| request.objections(state, others))
     }
 
     /// The scheduler extender's `prioritize`.

@@ -21,37 +21,42 @@ struct Need {
     largest: i64,
 }
 
+/// What must fit on a node.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Check {
+    Sum,
+    EachAlone,
+}
+
 impl Merger {
     /// For each node, why it cannot hold the claims; empty if none of them needs room.
-    pub fn objections(&self, claims: &[ObjectKey], nodes: &[SmolStr]) -> Vec<Option<SmolStr>> {
+    pub fn objections(
+        &self,
+        claims: &[ObjectKey],
+        nodes: &[SmolStr],
+        check: Check,
+    ) -> Vec<Option<SmolStr>> {
         let needs = self.needs(claims);
-        let objections = |is_short: fn(Need, Room) -> bool, wanted: fn(Need) -> i64| -> Vec<_> {
-            // The scheduler counts the nodes that give each text, so it leaves out what is free.
-            let text = |(class, need): (&&SmolStr, &Need)| {
-                let size = format_size(wanted(*need));
-                format_smolstr!("node(s) did not have enough free storage: {size} of class {class}")
-            };
-            let texts: Vec<_> = needs.iter().map(text).collect();
-            let objection = |node| {
-                let mut rooms = needs.iter().map(|(class, need)| (*need, self.room(class, node)));
-                let short =
-                    rooms.position(|(need, room)| room.is_some_and(|room| is_short(need, room)))?;
-                Some(texts[short].clone())
-            };
-            nodes.iter().map(objection).collect()
-        };
         if needs.is_empty() {
             return Vec::new();
         }
-        // Some drivers report only their roomiest disk, so a sum must not rule out every node.
-        let together = objections(
-            |need, room| need.largest > room.largest || need.sum > room.free,
-            |need| need.sum,
-        );
-        if together.iter().any(Option::is_none) {
-            return together;
-        }
-        objections(|need, room| need.largest > room.largest, |need| need.largest)
+        let wanted = |need: &Need| if check == Check::Sum { need.sum } else { need.largest };
+        // The scheduler counts the nodes that give each text, so it leaves out what is free.
+        let text = |(class, need): (&&SmolStr, &Need)| {
+            let size = format_size(wanted(need));
+            format_smolstr!("node(s) did not have enough free storage: {size} of class {class}")
+        };
+        let texts: Vec<_> = needs.iter().map(text).collect();
+        let is_short = |need: &Need, room: Room| {
+            need.largest > room.largest || (check == Check::Sum && need.sum > room.free)
+        };
+        let objection = |node| {
+            let short = needs.iter().position(|(class, need)| {
+                self.room(class, node).is_some_and(|room| is_short(need, room))
+            })?;
+            Some(texts[short].clone())
+        };
+        nodes.iter().map(objection).collect()
     }
 
     /// Each node's rank by what the claims would leave free; empty if no node's room is known.

@@ -33,10 +33,12 @@ use futures::stream::{self, BoxStream, StreamExt};
 use kube::core::Status;
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
+use smol_str::SmolStr;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
+use self::extender::Check;
 use self::instances::InstanceId;
 use self::merger::Merger;
 use self::metrics::HubMetrics;
@@ -172,7 +174,7 @@ impl Hub {
     }
 
     fn greet(&self, sender: InstanceId) -> Result<BoxStream<'static, Bytes>, Refusal> {
-        let driver = sender.driver.clone();
+        let id = sender.clone();
         let ended = self.serving(|merger| Ok(merger.instances.watch(sender, Instant::now())))?;
         let pauses = stream::unfold(ended, |mut ended| async {
             timeout(GREETING_PERIOD, &mut ended).await.is_err().then_some(((), ended))
@@ -180,7 +182,11 @@ impl Hub {
         let hub = self.clone();
         let line = move |()| {
             let Merger { instances, lost, cluster, .. } = &mut *hub.0.merger.lock();
-            let unreachable = lost.take_warnings(cluster, &driver);
+            // Only a caller that has reported is sure to be an instance.
+            let unreachable = match instances.get(&id) {
+                Some(_) => lost.take_warnings(cluster, &id.driver),
+                None => Vec::new(),
+            };
             let greeting = Greeting { reporters: instances.watch_count(), unreachable };
             Bytes::from(serde_json::to_string(&greeting).unwrap_or_default() + "\n")
         };
@@ -189,16 +195,28 @@ impl Hub {
 
     /// The scheduler extender's `filter`, for the local driver and all that report.
     pub fn filter<'a>(&self, request: &'a ExtenderRequest) -> FilterReply<'a> {
-        let own = self.0.local.iter().flat_map(|(handle, _)| handle.objections(request));
-        let mut objections: Vec<_> = own.collect();
-        if self.0.scope == ApiScope::Cluster && request.has_claims() {
-            let reported = self.0.merger.lock().objections(request.claims(), request.node_names());
-            objections.resize(request.node_names().len(), None);
-            for (own, reported) in objections.iter_mut().zip(reported) {
-                *own = own.take().or(reported);
-            }
+        let mut objections = self.objections(request, Check::Sum);
+        // Some drivers report only their roomiest disk, so sums must not rule out every node.
+        if !objections.is_empty() && objections.iter().all(Option::is_some) {
+            objections = self.objections(request, Check::EachAlone);
         }
         request.filter(objections)
+    }
+
+    /// `check` is for the drivers that report. The local one has its ledger.
+    fn objections(&self, request: &ExtenderRequest, check: Check) -> Vec<Option<SmolStr>> {
+        let mut reported = Vec::new();
+        if self.0.scope == ApiScope::Cluster && request.has_claims() {
+            reported =
+                self.0.merger.lock().objections(request.claims(), request.node_names(), check);
+        }
+        let own = self.0.local.iter().flat_map(|(handle, _)| handle.objections(request, &reported));
+        let mut objections: Vec<_> = own.collect();
+        objections.resize(objections.len().max(reported.len()), None);
+        for (own, reported) in objections.iter_mut().zip(reported) {
+            *own = own.take().or(reported);
+        }
+        objections
     }
 
     /// The scheduler extender's `prioritize`. A pod with claims of both kinds gets the mean.

@@ -192,3 +192,40 @@ fn a_per_node_drivers_lost_node_stays_visible_and_another_instance_warns_its_cla
         Ok(())
     })
 }
+
+#[test]
+fn the_sums_of_two_drivers_together_do_not_rule_out_every_node() -> Result<()> {
+    Bed::test(async |bed| {
+        let own = bed.driver().await?;
+        own.set_pool(Pool::new(bed.zone("a"), 10 * GIB)).await?;
+        own.set_pool(Pool::new(bed.zone("b"), 3 * GIB)).await?;
+        let launch = bed.chandler().rights(Rights::documented().cluster_wide()).api();
+        let server = serving(bed, launch.args(["--cluster-wide"])).await?;
+        let local = Local::start(bed, &[("a", 3), ("b", 10)]).await?;
+        for node in ["a", "b"] {
+            add_node(bed, node, &[&bed.driver_name, &local.driver.config.name]).await?;
+        }
+        bed.create(bed.late_class("own")).await?;
+        let claims = ["own-1", "own-2", "local-1", "local-2"];
+        for claim in claims {
+            bed.create(bed.claim(claim, &claim[..claim.len() - 2], "2Gi")).await?;
+        }
+
+        let identity = Credential::Certificate(bed.extender_caller().await?);
+        let scheduler = Direct::new(bed, server.secure_port, identity).await?;
+        let [a, b] = ["a", "b"].map(|node| bed.name(node));
+        let passing = async |claims: &[&str]| {
+            let pod =
+                bed.pod("web", claims).with(json!({"metadata": {"namespace": bed.namespace}}));
+            let request = json!({"Pod": pod, "NodeNames": [a, b]}).to_string();
+            anyhow::Ok(
+                scheduler.send("POST", "/extender/filter", &request).await?.json()["NodeNames"]
+                    .take(),
+            )
+        };
+        wait("one sum", async || Ok(passing(&claims[..2]).await? == json!([a]))).await?;
+        wait("the other", async || Ok(passing(&claims[2..]).await? == json!([b]))).await?;
+        assert_ne!(passing(&claims).await?, json!([]));
+        Ok(())
+    })
+}

@@ -105,10 +105,14 @@ impl<'a> ExtenderRequest<'a> {
     }
 
     /// For each node, why it cannot hold the pod's claims; empty if the pod has none of ours.
-    /// A node whose report is not fresh passes.
+    /// A node whose report is not fresh passes. `others` are the objections of other drivers.
     ///
     /// The scheduler counts the nodes that give each text, so a reason leaves out what is free.
-    pub(crate) fn objections(&self, state: &State) -> Vec<Option<SmolStr>> {
+    pub(crate) fn objections(
+        &self,
+        state: &State,
+        others: &[Option<SmolStr>],
+    ) -> Vec<Option<SmolStr>> {
         let demand = state.demand(self.claims.iter().cloned());
         let (false, Some(tracker)) = (demand.needs.is_empty(), &state.provisioner.capacity) else {
             return Vec::new();
@@ -135,7 +139,10 @@ impl<'a> ExtenderRequest<'a> {
         };
         let mut objections: Vec<_> = self.names.iter().map(objection).collect();
         // The sums alone must not keep a pod off every node.
-        if let (true, Some(claim)) = (objections.iter().all(Option::is_some), self.claims.first()) {
+        let passes = |index: usize| {
+            objections[index].is_none() && others.get(index).is_none_or(Option::is_none)
+        };
+        if let (false, Some(claim)) = ((0..objections.len()).any(passes), self.claims.first()) {
             for (node, objection) in self.names.iter().zip(&mut objections) {
                 let shape = &demand.on_node(&state.cache, tracker, node).shape;
                 let segment = tracker.segments.of_node(node);
