@@ -5,6 +5,9 @@ pub const CENTRAL: &str = "report";
 /// The one for a per-node instance. A central pod's token names a node too, so only a separate
 /// right can keep a per-node instance from speaking for its whole driver.
 pub const PER_NODE: &str = "nodereport";
+/// The namespace in the path of a reporter's watch. Priority and fairness charges a write for every
+/// watch on the same name and namespace, so each report would pay for all of its driver's nodes.
+pub const WATCH_NAMESPACE: &str = "kube-system";
 
 /// A request to one of the two subresources, whose caller has the right to make it.
 #[derive(Clone, Copy, Debug, Default)]

@@ -1,7 +1,7 @@
 //! Delegated authentication and authorization.
 //!
 //! kube-apiserver has checked a request that it proxies, but anyone in the cluster can reach the
-//! pod directly, so each request is checked again. All users share the proxy's connections:
+//! pod directly, so requests are checked here too. All users share the proxy's connections:
 //! identity belongs to the request, never to the connection.
 
 mod access;

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use axum::body::Body;
 use axum::response::Response;
 use bytes::Bytes;
-use chandler_crds::report::{CENTRAL, PER_NODE, ReportCall};
+use chandler_crds::report::{CENTRAL, PER_NODE, ReportCall, WATCH_NAMESPACE};
 use chandler_crds::{Served, StorageController};
 use futures::StreamExt;
 use futures::stream::BoxStream;
@@ -13,7 +13,7 @@ use hyper::body::Incoming;
 use kube::core::Status;
 
 use super::{Call, Handler};
-use crate::auth::Access;
+use crate::auth::{Access, Caller};
 use crate::request::{ResourcePath, Verb};
 use crate::status::{ApiError, json_response};
 
@@ -26,7 +26,7 @@ pub(crate) type ReportTaker =
 
 pub(super) fn is_report(path: &ResourcePath) -> bool {
     path.resource == StorageController::PLURAL
-        && path.namespace.is_none()
+        && path.namespace.as_deref() == path.legacy_watch.then_some(WATCH_NAMESPACE)
         && matches!(path.subresource.as_deref(), Some(CENTRAL | PER_NODE))
 }
 
@@ -38,14 +38,17 @@ impl Handler {
         verb: Verb,
         body: Incoming,
     ) -> Result<Response, ApiError> {
-        // The watch shows nothing, and one review for both halves the load of a mass return.
-        let group = &self.group;
-        let access = Access::Resource { verb: Verb::Create, group, path, selection: None };
-        self.authorize(&call, access).await?;
+        // kube-apiserver has authorized what it proxies. A review from here would wait for a seat
+        // behind the very reports that wait for it, and stall a mass return.
+        if !matches!(call.caller, Caller::Proxied(_)) {
+            let access = Access::Resource { verb, group: &self.group, path, selection: None };
+            self.authorize(&call, access).await?;
+        }
         let take = self.reports.as_ref().ok_or_else(ApiError::no_such_path)?;
         let (permit, upload) = match verb {
             Verb::Watch => (self.reporters.take(&call.origin.flow)?, None),
-            Verb::Create => {
+            // Under the watch prefix, kube-apiserver authorizes even a POST as a watch.
+            Verb::Create if !path.legacy_watch => {
                 (self.requests.take(&call.origin.flow)?, Some(self.uploads.read(body).await?))
             }
             _ => return Err(ApiError::method_not_allowed("a report takes only create and watch")),

@@ -115,7 +115,7 @@ impl Manager {
         if target != Some((Some(namespace), Some(service))) {
             return Err(PassError::Fault(format!(
                 "{resource} does not point at the Service {namespace}/{service}, so its caBundle \
-                 is left alone; a second driver needs an API group of its own"
+                 is left alone; a second driver needs --report, or an API group of its own"
             )));
         }
         Ok(found)

@@ -8,7 +8,7 @@ use std::convert::Infallible;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
-use chandler_crds::report::{CENTRAL, PER_NODE};
+use chandler_crds::report::{CENTRAL, PER_NODE, WATCH_NAMESPACE};
 use chandler_crds::text::sanitize;
 use chandler_crds::{ControllerSpec, Served, StorageController, VERSION};
 use http::{Request, Response, StatusCode, header};
@@ -58,6 +58,8 @@ pub struct Reporter {
 enum Failure {
     #[error("{} {}", .0.code, sanitize(&.0.message, 512))]
     Refused(Box<Status>),
+    #[error("there was no answer within {} s", REQUEST_TIMEOUT.as_secs())]
+    Unanswered,
     #[error("{0}")]
     Broken(String),
 }
@@ -102,7 +104,10 @@ impl Reporter {
                 0 if lead.node_name.is_some() => ASSUMED_NODES,
                 known => known,
             };
-            sleep(retry_gap(crowd, failures, failing_since.elapsed(), fastrand::f64())).await;
+            // A crowd that has swamped kube-apiserver would keep it so at the pace of a failover.
+            let is_swamped = matches!(failure, Failure::Unanswered);
+            let outage = if is_swamped { LONG_OUTAGE } else { failing_since.elapsed() };
+            sleep(retry_gap(crowd, failures, outage, fastrand::f64())).await;
             failures = failures.saturating_add(1);
         }
     }
@@ -117,7 +122,8 @@ impl Reporter {
             .finish();
         let target = format!("{}/{}/{subresource}?{query}", StorageController::PLURAL, lead.driver);
         // Only under this prefix does kube-apiserver take a request with a name for a watch.
-        let watch = Request::get(format!("{root}/watch/{target}&watch=true")).body(Body::empty());
+        let watch = format!("{root}/watch/namespaces/{WATCH_NAMESPACE}/{target}&watch=true");
+        let watch = Request::get(watch).body(Body::empty());
         let greetings = send(client, watch).await?.into_body();
         self.outbox.begin_list();
         let path = format!("{root}/{target}");
@@ -237,7 +243,7 @@ async fn send(
     request: http::Result<Request<Body>>,
 ) -> Result<Response<Body>, Failure> {
     let sent = timeout(REQUEST_TIMEOUT, client.send(request.map_err(broken)?));
-    let reply = sent.await.map_err(broken)?.map_err(broken)?;
+    let reply = sent.await.map_err(|_| Failure::Unanswered)?.map_err(broken)?;
     let code = reply.status();
     if code.is_success() {
         return Ok(reply);
@@ -267,7 +273,7 @@ fn broken(error: impl std::fmt::Display) -> Failure {
 /// second in all, so a large one comes back more slowly then.
 fn retry_gap(crowd: u32, failures: u32, outage: Duration, chance: f64) -> Duration {
     let window = return_window(crowd);
-    if failures == 0 {
+    if failures == 0 && outage < LONG_OUTAGE {
         return window.mul_f64(chance);
     }
     let longest = if outage < LONG_OUTAGE {
@@ -294,6 +300,7 @@ mod tests {
         assert_eq!(range(3, 400, 600), [5_000, 10_000]);
         assert_eq!(range(5_000, 0, 0), [0, 8_000]);
         assert_eq!(range(5_000, 3, 20), [4_000, 8_000]);
+        assert_eq!(range(5_000, 0, 120), [30_000, 60_000]);
         assert_eq!(range(u32::MAX, u32::MAX, 600), [30_000, 60_000]);
     }
 }

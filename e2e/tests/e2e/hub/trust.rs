@@ -82,7 +82,7 @@ fn provision(row: &Value, change: Value) -> Value {
 #[test]
 fn a_report_for_another_driver_node_or_claim_or_past_a_limit_changes_nothing() -> Result<()> {
     Bed::test(async |bed| {
-        let _hub = serving(bed, bed.hub()).await?;
+        let hub = serving(bed, bed.hub()).await?;
         bed.add_node("a", "a").await?;
         bed.create(bed.class("theirs").with(json!({"provisioner": "other.example.com"}))).await?;
         bed.create(bed.claim("theirs", "theirs", "1Gi")).await?;
@@ -139,6 +139,12 @@ fn a_report_for_another_driver_node_or_claim_or_past_a_limit_changes_nothing() -
                 "262144 bytes in a report",
             )
             .await?;
+        // kube-apiserver lets this through on the right to watch alone.
+        let target = format!("storagecontrollers/{driver}/report?process=p");
+        let disguised = everywhere(bed, &format!("watch/namespaces/kube-system/{target}"));
+        assert_eq!(central.client.send("POST", &disguised, "{}").await?.code, 405);
+        let anonymous = Direct::new(bed, hub.secure_port, Credential::None).await?;
+        assert_eq!(anonymous.send("POST", &everywhere(bed, &target), "{}").await?.code, 403);
         central.driver = "other.example.com".to_owned();
         central.refused(&[], 403, "cannot create resource").await?;
 
