@@ -4,6 +4,7 @@ mod api;
 pub mod check;
 pub mod cluster;
 pub mod diagnostics;
+mod driver_health;
 mod extender;
 pub mod flags;
 pub mod listen;

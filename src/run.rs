@@ -22,7 +22,7 @@ use tracing::{info, warn};
 use crate::api::UnboundApi;
 use crate::diagnostics::Subject;
 use crate::flags::{Endpoint, Environment, Note, Settings, Sharing, Tuning};
-use crate::{cluster, diagnostics, listen, process_metrics};
+use crate::{cluster, diagnostics, driver_health, listen, process_metrics};
 
 /// Two, so that one long list cannot hold up discovery.
 const API_THREADS: usize = 2;
@@ -94,6 +94,11 @@ async fn serve(
     let api = api.map(|api| api.bind(&subject, &registry)).transpose()?;
     let router = diagnostics::routes(metrics_path, registry, &subject);
     diagnostics::spawn(bind_http(&http_endpoints)?, &router, subject)?;
+    if let Some(endpoint) = &tuning.health_endpoint {
+        let listener = listen::bind(endpoint, "--health-port or --health-endpoint")?;
+        info!(address = %listener.local_addr()?, "serving the driver's health");
+        driver_health::spawn(listener, &config.csi_socket, tuning.probe_timeout)?;
+    }
 
     let parts = match controller {
         Some(_) => Vec::from_iter(config.parts.iter().map(|part| part.as_str())).join(","),

@@ -12,8 +12,8 @@ use chandler_controller::config::{
 };
 
 use super::settings::{
-    ApiSettings, Certificate, ClusterSettings, Endpoint, Environment, LogFormat, Note, Settings,
-    Sharing, Tuning,
+    ApiSettings, Certificate, ClusterSettings, DEFAULT_PROBE_TIMEOUT, Endpoint, Environment,
+    LogFormat, Note, Settings, Sharing, Tuning,
 };
 use super::{Error, Program, gates, value};
 
@@ -33,6 +33,9 @@ pub(crate) struct Draft {
     pub(super) publish: PublishDraft,
     pub(super) per_node: PerNodeDraft,
     pub(super) api: ApiDraft,
+    pub(super) health_port: Option<u16>,
+    pub(super) health_endpoint: Option<Endpoint>,
+    pub(super) probe_timeout: Option<Duration>,
     pub(super) metrics_path: Option<String>,
     pub(super) log_format: LogFormat,
     pub(super) version: bool,
@@ -118,6 +121,9 @@ impl Draft {
         }
         let sharing = self.api.sharing()?;
         let api = self.finish_api(env)?;
+        if self.health_port.is_some() && self.health_endpoint.is_some() {
+            return refuse("only one of --health-port and --health-endpoint can be set");
+        }
         let tuning = self.finish_tuning(sharing);
         let lease_namespace = self.each.values().find_map(|part| part.lease_namespace.as_deref());
         let namespace = (env.get("POD_NAMESPACE").or(env.get("NAMESPACE")))
@@ -195,12 +201,15 @@ impl Draft {
             }
             given.unwrap_or(timeout)
         };
+        let on_every_address = self.health_port.map(|port| Endpoint { host: None, port });
         Tuning {
             event_refresh: self.event_refresh.unwrap_or(DEFAULT_EVENT_REFRESH),
             resize_timeout: choose("--resize-timeout", self.resize_timeout),
             modify_timeout: choose("--modify-timeout", self.modify_timeout),
             pool_metrics: self.pool_metrics,
             sharing,
+            health_endpoint: on_every_address.or(self.health_endpoint.take()),
+            probe_timeout: self.probe_timeout.unwrap_or(DEFAULT_PROBE_TIMEOUT),
         }
     }
 

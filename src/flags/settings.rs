@@ -11,6 +11,9 @@ use chandler_controller::config::Config;
 
 const NAMESPACE_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 
+/// That of the livenessprobe sidecar.
+pub(super) const DEFAULT_PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+
 /// The settings of a running process.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
@@ -43,6 +46,9 @@ pub struct Tuning {
     pub(crate) modify_timeout: Duration,
     pub(crate) pool_metrics: u16,
     pub(crate) sharing: Sharing,
+    /// Where the driver's `/healthz` is served, if it is.
+    pub(crate) health_endpoint: Option<Endpoint>,
+    pub(crate) probe_timeout: Duration,
 }
 
 /// This process's place in a cluster-wide API.
@@ -68,6 +74,8 @@ impl Tuning {
             modify_timeout: timeout,
             pool_metrics: 0,
             sharing: Sharing::Alone,
+            health_endpoint: None,
+            probe_timeout: DEFAULT_PROBE_TIMEOUT,
         }
     }
 }

@@ -6,7 +6,7 @@ use super::flag::Kind::{Duration, Integer, List, Switch, Text};
 use super::flag::{Flag, Section};
 use super::value::{self, boolean, count, duration, integer, optional, period};
 
-pub(crate) static SECTIONS: [Section; 11] = [
+pub(crate) static SECTIONS: [Section; 12] = [
     Section { title: "Process", parts: &Part::ALL, flags: PROCESS },
     Section { title: "Every part", parts: &Part::ALL, flags: SHARED },
     Section { title: "Leader election", parts: &Part::ALL, flags: ELECTION },
@@ -16,6 +16,7 @@ pub(crate) static SECTIONS: [Section; 11] = [
     Section { title: "Attacher", parts: &[Part::Attacher], flags: ATTACHER },
     Section { title: "Resizer", parts: &[Part::Resizer], flags: RESIZER },
     Section { title: "Live API", parts: &Part::ALL, flags: API },
+    Section { title: "The driver's liveness probe", parts: &Part::ALL, flags: DRIVER_HEALTH },
     Section { title: "Logs, metrics and health", parts: &Part::ALL, flags: DIAGNOSTICS },
     Section { title: "Accepted, with no effect", parts: &Part::ALL, flags: IGNORED },
 ];
@@ -299,6 +300,18 @@ const API: &[Flag] = &[
     .help("The private key of --tls-cert-file, in PEM."),
     Flag::process("unregister-with-namespace", Switch, |d, v| boolean(v).map(|x| d.api.unregister = x))
     .help("Deletes the APIService when the pod's namespace is deleted, which it would block."),
+];
+
+const DRIVER_HEALTH: &[Flag] = &[
+    Flag::process("health-port", Text("PORT"), |d, v| optional(v, integer).map(|x| d.health_port = x))
+        .help("Serves the driver's health at /healthz on this port of every address, in place of the livenessprobe sidecar, whose port is 9808. Off unless given."),
+    Flag::process("health-endpoint", Text("[HOST]:PORT"), |d, v| {
+        optional(v, value::endpoint).map(|x| d.health_endpoint = x)
+    })
+    .help("The same on one address. It stands for livenessprobe's --http-endpoint."),
+    Flag::process("probe-timeout", Duration, |d, v| period(v).map(|x| d.probe_timeout = Some(x)))
+        .default("3s")
+        .help("How long the driver has to take the connection and answer the probe."),
 ];
 
 const DIAGNOSTICS: &[Flag] = &[

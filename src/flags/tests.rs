@@ -61,6 +61,25 @@ fn an_instance_reports_or_serves_but_not_both() {
 }
 
 #[test]
+fn the_drivers_health_is_served_only_where_a_flag_says() {
+    let served = |line| {
+        let tuning = tuned(line).map_err(|error| error.to_string())?.1.unwrap();
+        let endpoint = tuning.health_endpoint.map(|endpoint| endpoint.to_string());
+        Ok::<_, String>((endpoint.unwrap_or_default(), tuning.probe_timeout.as_secs()))
+    };
+    assert_eq!(served("chandler --http-endpoint=:8080 --health-port="), Ok((String::new(), 3)));
+    assert_eq!(served("chandler --health-port=9808"), Ok((":9808".to_owned(), 3)));
+    assert_eq!(
+        served("csi-resizer --health-endpoint=localhost:1 --probe-timeout=9s"),
+        Ok(("localhost:1".to_owned(), 9))
+    );
+    assert!(
+        served("chandler --health-port=1 --health-endpoint=:2").unwrap_err().contains("only one")
+    );
+    assert!(served("chandler --health-port=65536").unwrap_err().contains("--health-port"));
+}
+
+#[test]
 fn a_hub_takes_only_the_flags_that_need_no_driver() {
     let hub = |line: &str| {
         let args: Vec<_> = line.split_whitespace().map(str::to_owned).collect();

@@ -209,12 +209,7 @@ impl Deref for Replica {
 impl Replica {
     /// The status and body of a path on the plain HTTP port.
     pub async fn get(&self, path: &str) -> Result<(u16, String)> {
-        let mut stream = TcpStream::connect(("127.0.0.1", self.http_port)).await?;
-        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
-        let mut reply = String::new();
-        stream.read_to_string(&mut reply).await?;
-        let (head, body) = reply.split_once("\r\n\r\n").context("the reply has no end of head")?;
-        Ok((head.split(' ').nth(1).context("the reply has no status")?.parse()?, body.to_owned()))
+        http_get(self.http_port, path).await
     }
 
     /// Waits until `/readyz` answers 200.
@@ -232,4 +227,14 @@ impl Replica {
         ensure!(status == 200, "{path} answered {status}: {body}");
         Ok(body)
     }
+}
+
+/// The status and body of a path on a loopback port.
+pub async fn http_get(port: u16, path: &str) -> Result<(u16, String)> {
+    let mut stream = TcpStream::connect(("127.0.0.1", port)).await?;
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
+    let mut reply = String::new();
+    stream.read_to_string(&mut reply).await?;
+    let (head, body) = reply.split_once("\r\n\r\n").context("the reply has no end of head")?;
+    Ok((head.split(' ').nth(1).context("the reply has no status")?.parse()?, body.to_owned()))
 }

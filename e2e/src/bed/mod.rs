@@ -26,7 +26,7 @@ use tokio::time::timeout;
 pub use self::account::Account;
 pub use self::backend::RunningDriver;
 pub use self::cast::Cast;
-pub use self::launch::{Launch, Replica};
+pub use self::launch::{Launch, Replica, http_get};
 use crate::cluster::{Cluster, ClusterOptions};
 use crate::keeper;
 use crate::kind::{ATTACHMENT, CSI_DRIVER, Kind, NAMESPACE, VOLUME};

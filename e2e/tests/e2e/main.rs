@@ -3,6 +3,7 @@
 mod api;
 mod capacity;
 mod connection;
+mod driver_health;
 mod driver_replies;
 mod drop_in;
 mod fault_histories;

@@ -5,6 +5,7 @@
 
 mod error;
 mod metrics;
+mod probe;
 mod reply;
 mod session;
 mod transport;
@@ -23,6 +24,7 @@ use tokio::time::{Instant, sleep};
 
 pub use self::error::DriverError;
 pub use self::metrics::DriverMetrics;
+pub use self::probe::{ProbeError, probe};
 use self::session::{Caller, Connector, Patience, REDIAL};
 pub use self::transport::{Dialed, Link, Transport};
 
