@@ -75,8 +75,8 @@ reasons! {
         => "Correct the field that the message names.",
     Unsupported: "The driver lacks a capability that the operation needs."
         => "Use a driver, or a version of it, that has the capability.",
-    InTreeVolume: "The class or volume is in in-tree form, which Chandler does not convert."
-        => "Use a class that names the CSI driver, or run the Go sidecars for this driver.",
+    InTreeVolume: "The claim asks for what an in-tree volume cannot have, or in-tree volumes are ignored."
+        => "Use a class that names the CSI driver, or have --ignore-in-tree-volumes removed if the message names it.",
     VolumeMissing: "The PersistentVolume does not exist or is being deleted."
         => "Restore the PersistentVolume, or delete the pod that uses it.",
     StillAttached: "The volume is still attached to a node."

@@ -10,6 +10,7 @@ pub mod deploy;
 pub mod driver;
 pub mod extender;
 pub mod histories;
+pub mod in_tree;
 pub mod keeper;
 pub mod kind;
 pub mod metrics;

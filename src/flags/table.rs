@@ -43,7 +43,7 @@ const PROCESS: &[Flag] = &[
     Flag::process("ignore-in-tree-volumes", Switch, |d, v| {
         boolean(v).map(|x| d.config.ignore_in_tree_volumes = x)
     })
-    .help("Runs although the driver has in-tree PVs, which Chandler does not serve."),
+    .help("Leaves in-tree classes and PVs alone: their volumes are not created, attached, expanded or deleted."),
     Flag::process("event-refresh", Duration, |d, v| period(v).map(|x| d.event_refresh = Some(x)))
         .default("30m")
         .help("How often a warning event is renewed while its reason holds. Keep it below kube-apiserver's --event-ttl (1h), after which events are dropped."),

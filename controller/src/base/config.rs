@@ -60,7 +60,7 @@ pub struct Config {
     pub gates: Gates,
     /// Set in per-node mode.
     pub node_deployment: Option<NodeDeployment>,
-    /// Whether to run although the cluster has in-tree PVs of this driver, which are not served.
+    /// Whether the classes and PVs of the in-tree plugin that this driver replaces are left alone.
     pub ignore_in_tree_volumes: bool,
     /// Where other replicas reach this one's API, as `host:port`. The leader puts it on its Lease.
     pub api_address: Option<String>,

@@ -17,6 +17,7 @@ pub const MODIFY_SECRET_NAMESPACE: &str = "volume.kubernetes.io/controller-modif
 pub const NODE_ID: &str = "csi.alpha.kubernetes.io/node-id";
 pub const PRE_RESIZE_CAPACITY: &str = "volume.alpha.kubernetes.io/pre-resize-capacity";
 pub const NO_NODE_EXPANSION: &str = "volume.kubernetes.io/node-expansion-not-required";
+pub const AZURE_RESOURCE_GROUP: &str = "kubernetes.io/azure-file-resource-group";
 
 /// Among a PV's volume attributes: which run of the provisioner made it.
 pub const IDENTITY_ATTRIBUTE: &str = "storage.kubernetes.io/csiProvisionerIdentity";

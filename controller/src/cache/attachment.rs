@@ -66,8 +66,8 @@ impl Attachment {
 }
 
 impl Indexed for Attachment {
-    fn term(&self) -> Option<&SmolStr> {
-        self.volume_name()
+    fn term(&self) -> Option<&str> {
+        self.volume_name().map(SmolStr::as_str)
     }
 }
 

@@ -22,6 +22,8 @@ pub struct Claim {
     pub class: Option<SmolStr>,
     /// Whom kube-controller-manager handed the claim to, once it has.
     pub provisioner: Option<Owner>,
+    /// Whether it has handed the expansion of an in-tree volume to this driver.
+    pub names_us_as_resizer: bool,
     pub selected_node: Option<SmolStr>,
     /// The PV that it is bound to.
     pub volume: Option<SmolStr>,
@@ -153,14 +155,20 @@ impl Record for Claim {
         };
         let volume = non_empty(spec.volume_name);
         let refusal = annotations.refusal.filter(|_| settings.node.is_some() && volume.is_none());
+        let provisioner = annotations.provisioner.or(annotations.beta_provisioner);
+        let provisioner = match provisioner.map(|name| Owner::of(&name, settings)) {
+            // The claim was handed to the plugin before the cluster began to migrate it.
+            Some(Owner::InTree) if annotations.migrated_to.as_ref() == Some(&settings.driver) => {
+                Some(Owner::Us)
+            }
+            other => other,
+        };
         Self {
             refusal: refusal.and_then(|text| Refusal::parse(&text)).map(Box::new),
             phase: status.phase,
             class: non_empty(annotations.beta_class.or(spec.storage_class_name)).interned(),
-            provisioner: annotations
-                .provisioner
-                .or(annotations.beta_provisioner)
-                .map(|name| Owner::of(&name, settings)),
+            provisioner,
+            names_us_as_resizer: annotations.resizer.as_ref() == Some(&settings.driver),
             selected_node: non_empty(annotations.selected_node.or(annotations.alpha_selected_node))
                 .interned(),
             volume,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use smol_str::SmolStr;
 
+use super::in_tree;
 use super::meta::{WireMeta, non_empty, wire};
 use super::settings::Settings;
 use super::topology::{Segment, cross_product};
@@ -18,7 +19,7 @@ pub struct Class {
     pub meta: Meta,
     pub owner: Owner,
     pub binding: Binding,
-    /// The parameters as they were written.
+    /// The parameters as they were written, or as translated if the class is in-tree.
     pub raw_parameters: BTreeMap<String, String>,
     /// Names the storage that it shares with classes of other parameters.
     pub pool: Option<SmolStr>,
@@ -35,6 +36,8 @@ pub struct ClassSpec {
     pub mount_options: Vec<SmolStr>,
     /// `allowedTopologies`, flattened and sorted. Empty allows everything.
     pub allowed: Arc<[Segment]>,
+    /// Whether its PVs are stored in in-tree form.
+    pub is_in_tree: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -63,8 +66,15 @@ impl Record for Class {
     const RESOURCE: Resource = Resource::CLASSES;
     type Wire = WireClass;
 
-    fn fold(wire: WireClass, settings: &Settings) -> Self {
-        let spec = Parameters::parse(&wire.parameters, &settings.config.provisioner.default_fstype)
+    fn fold(mut wire: WireClass, settings: &Settings) -> Self {
+        let owner = Owner::of(&wire.provisioner, settings);
+        let plugin = settings.in_tree.filter(|_| owner == Owner::InTree);
+        let translated = plugin.map_or(Ok(()), |plugin| {
+            in_tree::translate_class(plugin, &mut wire.parameters, &mut wire.allowed_topologies)
+        });
+        let default_fs_type = &settings.config.provisioner.default_fstype;
+        let spec = translated
+            .and_then(|()| Parameters::parse(&wire.parameters, default_fs_type))
             .and_then(|parameters| {
                 let allowed = flatten(&wire.allowed_topologies)
                     .ok_or("allowedTopologies has too many combinations")?;
@@ -74,11 +84,12 @@ impl Record for Class {
                     policy,
                     mount_options: wire.mount_options,
                     allowed,
+                    is_in_tree: plugin.is_some(),
                 }))
             });
         Self {
             meta: wire.metadata.fold(settings),
-            owner: Owner::of(&wire.provisioner, settings),
+            owner,
             binding: wire.volume_binding_mode,
             raw_parameters: wire.parameters,
             pool: non_empty(wire.metadata.annotations.capacity_pool),
@@ -117,12 +128,12 @@ wire!(WireClass);
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct WireTerm {
-    match_label_expressions: Vec<WireExpression>,
+pub(super) struct WireTerm {
+    pub match_label_expressions: Vec<WireExpression>,
 }
 
 #[derive(Deserialize)]
-struct WireExpression {
-    key: SmolStr,
-    values: Vec<SmolStr>,
+pub(super) struct WireExpression {
+    pub key: SmolStr,
+    pub values: Vec<SmolStr>,
 }

@@ -71,7 +71,7 @@ impl<K: Ord + Clone, V: Ord> Index<K, V> {
 
 /// A record with a field by which it is looked up.
 pub trait Indexed: Record {
-    fn term(&self) -> Option<&SmolStr>;
+    fn term(&self) -> Option<&str>;
 }
 
 /// Records by their [`Indexed::term`]. Every volume is in two of these, so an entry is only a hash
@@ -89,7 +89,9 @@ impl<R: Indexed> RecordIndex<R> {
     /// The records with this term, in the order of their names.
     pub fn get<'a>(&'a self, term: &SmolStr) -> impl Iterator<Item = &'a Arc<R>> + use<'a, R> {
         let (candidates, term) = (self.0.get(&hash(term)), term.clone());
-        candidates.map(|ByKey(record)| record).filter(move |record| record.term() == Some(&term))
+        candidates
+            .map(|ByKey(record)| record)
+            .filter(move |record| record.term() == Some(term.as_str()))
     }
 
     pub fn update(&mut self, Delta { old, new }: &Delta<R>) {

@@ -76,6 +76,14 @@ pub struct Annotations {
     pub provisioned_by: Option<SmolStr>,
     #[serde(rename = "pv.kubernetes.io/migrated-to")]
     pub migrated_to: Option<SmolStr>,
+    #[serde(rename = "volume.kubernetes.io/storage-resizer")]
+    pub resizer: Option<SmolStr>,
+    #[serde(rename = "kubernetes.io/azure-file-resource-group")]
+    pub azure_resource_group: Option<SmolStr>,
+    #[serde(rename = "openstorage.io/auth-secret-name")]
+    pub portworx_secret_name: Option<SmolStr>,
+    #[serde(rename = "openstorage.io/auth-secret-namespace")]
+    pub portworx_secret_namespace: Option<SmolStr>,
     #[serde(rename = "volume.kubernetes.io/provisioner-deletion-secret-name")]
     pub deletion_secret_name: Option<SmolStr>,
     #[serde(rename = "volume.kubernetes.io/provisioner-deletion-secret-namespace")]

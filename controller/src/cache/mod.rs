@@ -10,6 +10,7 @@ pub mod capability;
 mod capacity;
 mod claim;
 mod class;
+pub mod in_tree;
 mod index;
 mod intern;
 mod meta;
@@ -52,7 +53,7 @@ pub use source::{Source, SourceKind};
 pub use table::{Awaited, Coverage, Table};
 pub use volume::{
     AccessMode, CsiVolume, DeletionSecret, ReclaimPolicy, Volume, VolumeMode, VolumePhase,
-    WireAffinity,
+    WireAffinity, WireVolume,
 };
 
 use self::settings::Settings;
@@ -190,13 +191,23 @@ pub struct Indexes {
     pub offers_by_class: Index<SmolStr, SmolStr>,
     /// The same by that and a label that their nodes have, or by the empty label if none tells.
     pub offers_by_label: Index<(SmolStr, scheduling::Label), SmolStr>,
-    /// This driver's PVs, by their handle.
-    pub volumes_by_handle: RecordIndex<Volume>,
-    /// How many PVs belong to this driver's in-tree plugin.
-    pub in_tree_volumes: usize,
+    /// This driver's PVs, by the [key](in_tree::handle::key) of their handle.
+    volumes_by_handle: RecordIndex<Volume>,
     pub topology: TopologyIndex,
     /// Counts the changes to `topology`'s segments.
     pub topology_version: u64,
+}
+
+impl Indexes {
+    /// This driver's PVs that may have the volume with this handle.
+    pub fn volumes_with_handle<'a>(
+        &'a self,
+        handle: &SmolStr,
+    ) -> impl Iterator<Item = &'a Arc<Volume>> + use<'a> {
+        let handle = handle.clone();
+        let candidates = self.volumes_by_handle.get(&in_tree::handle::key(&handle).into());
+        candidates.filter(move |volume| volume.has_handle(&handle))
+    }
 }
 
 impl Cache {
@@ -223,11 +234,6 @@ impl Cache {
                 indexes.volumes_by_handle.update(delta);
                 indexes.offers_by_class.update(delta, Volume::offer_by_class);
                 indexes.offers_by_label.update(delta, Volume::offers_by_label);
-                let count = |side: &Option<Arc<Volume>>| {
-                    usize::from(side.as_ref().is_some_and(|v| v.owner == Owner::InTree))
-                };
-                indexes.in_tree_volumes =
-                    indexes.in_tree_volumes + count(&delta.new) - count(&delta.old);
             }
             Change::Node(delta) => {
                 let csi_node = delta.sides().next().and_then(|n| self.csi_nodes.get(n.meta.key()));

@@ -9,7 +9,7 @@ use crate::clients::cluster::ObjectKey;
 
 /// Keys under this prefix are for the sidecars, and never reach CreateVolume.
 pub const RESERVED_PREFIX: &str = "csi.storage.k8s.io/";
-const FS_TYPE: &str = "csi.storage.k8s.io/fstype";
+pub(super) const FS_TYPE: &str = "csi.storage.k8s.io/fstype";
 
 #[derive(Debug, PartialEq)]
 pub struct Parameters {

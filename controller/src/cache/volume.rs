@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::de::IgnoredAny;
+use k8s_openapi::api::core::v1 as core;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
+use super::in_tree::{self, Source, Translation, Untranslatable, ZoneLabels};
 use super::index::Indexed;
 use super::intern::Intern;
 use super::meta::{Storage, WireMeta, non_empty, wire};
@@ -18,11 +19,13 @@ use crate::base::in_tree::InTreePlugin;
 use crate::base::names::IDENTITY_ATTRIBUTE;
 use crate::clients::cluster::{ObjectId, ObjectKey, Resource};
 
-/// A PV of any driver. Only this driver's keep their CSI source.
+/// A PV of any driver. Only this driver's keep their CSI source, which for a PV of its in-tree
+/// plugin is a translation.
 #[derive(Debug, PartialEq)]
 pub struct Volume {
     pub meta: Meta,
     pub owner: Owner,
+    pub translation: Translation,
     /// Whether deleting it is our job. Another provisioner may have made a PV of our driver.
     pub reclaimed_by_us: bool,
     pub phase: VolumePhase,
@@ -125,6 +128,11 @@ impl Volume {
         self.claim.as_ref() == Some(claim)
     }
 
+    /// Whether its volume may be the one with this handle.
+    pub fn has_handle(&self, handle: &str) -> bool {
+        self.csi.as_ref().is_some_and(|csi| in_tree::handle::may_be_same(&csi.handle, handle))
+    }
+
     /// Whether it is Available, and the scheduler would give it to the claim on a node in reach.
     pub fn is_on_offer_to(&self, claim: &Claim) -> bool {
         let Some(offer) = &self.offer else { return false };
@@ -175,8 +183,8 @@ impl Volume {
 }
 
 impl Indexed for Volume {
-    fn term(&self) -> Option<&SmolStr> {
-        self.csi.as_ref().map(|csi| &csi.handle)
+    fn term(&self) -> Option<&str> {
+        self.csi.as_ref().map(|csi| in_tree::handle::key(&csi.handle))
     }
 }
 
@@ -186,13 +194,17 @@ impl Record for Volume {
 
     fn fold(WireVolume { metadata, mut spec, status }: WireVolume, settings: &Settings) -> Self {
         let annotations = &metadata.annotations;
-        let owner = spec.owner(settings);
+        let in_tree_source = settings.in_tree.and_then(|plugin| spec.take_source(plugin));
+        let owner = match &spec.csi {
+            Some(csi) if csi.driver == settings.driver => Owner::Us,
+            None if in_tree_source.is_some() => Owner::InTree,
+            _ => Owner::Other,
+        };
         let names_us = |name: &SmolStr| Owner::of(name, settings) != Owner::Other;
+        let is_migrated_to_us = annotations.migrated_to.as_ref().is_some_and(names_us);
         let reclaimed_by_us = match &annotations.provisioned_by {
-            Some(provisioner) => {
-                names_us(provisioner) || annotations.migrated_to.as_ref().is_some_and(names_us)
-            }
-            None => true,
+            Some(provisioner) => names_us(provisioner) || is_migrated_to_us,
+            None => owner == Owner::Us || is_migrated_to_us,
         };
         let nodes = spec.node_affinity.take().map(|affinity| affinity.required);
         let is_on_offer =
@@ -203,20 +215,32 @@ impl Record for Volume {
             attributes_class: non_empty(spec.volume_attributes_class_name.take()),
             nodes: nodes.clone(),
         });
-        let nodes = nodes.filter(|_| owner == Owner::Us);
+        let translation = match in_tree_source.map(|it| spec.translate(it, &metadata, settings)) {
+            None => Translation::Unneeded,
+            Some(Ok(())) if is_migrated_to_us => Translation::Marked,
+            Some(Ok(())) => Translation::Unmarked,
+            Some(Err(why)) => Translation::Failed(why),
+        };
         let local = settings.node.as_ref().filter(|node| !node.segment.is_empty());
+        let is_local = local.is_none_or(|node| match settings.in_tree {
+            Some(plugin) if owner == Owner::InTree => {
+                in_tree::is_in_reach(plugin, node, nodes.as_ref(), &metadata.labels)
+            }
+            _ => nodes.as_ref().is_none_or(|nodes| nodes.admits(&node.name, &node.segment)),
+        });
+        // An in-tree PV's affinity has other keys than the driver's segments.
+        let nodes = nodes.filter(|_| owner == Owner::Us);
         Self {
             meta: metadata.fold(settings),
             owner,
+            translation,
             reclaimed_by_us: reclaimed_by_us && owner != Owner::Other,
             phase: status.phase,
             policy: spec.persistent_volume_reclaim_policy,
             claim: spec.claim_ref.take(),
             class: non_empty(spec.storage_class_name.take()).interned(),
             capacity: spec.capacity.bytes().unwrap_or(0),
-            is_local: local
-                .zip(nodes.as_ref())
-                .is_none_or(|(node, nodes)| nodes.admits(&node.name, &node.segment)),
+            is_local,
             affinity: nodes.iter().flat_map(NodeSelector::segments).collect::<Arc<_>>().interned(),
             offer: offer.map(Box::new),
             deletion_secret: deletion_secret(annotations),
@@ -226,7 +250,7 @@ impl Record for Volume {
             ),
             has_pre_resize_capacity: annotations.pre_resize_capacity.is_some(),
             recovered: annotations.recovered.is_some(),
-            csi: if owner == Owner::Us { spec.into_csi() } else { None },
+            csi: if owner == Owner::Other { None } else { spec.into_csi() },
         }
     }
 
@@ -254,14 +278,17 @@ fn deletion_secret(annotations: &Annotations) -> DeletionSecret {
     }
 }
 
-fn secret(namespace: &Option<SmolStr>, name: &Option<SmolStr>) -> Option<Box<ObjectKey>> {
+pub(super) fn secret(
+    namespace: &Option<SmolStr>,
+    name: &Option<SmolStr>,
+) -> Option<Box<ObjectKey>> {
     Some(Box::new(ObjectKey::new(non_empty(namespace.clone())?, non_empty(name.clone())?)))
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct WireVolume {
-    metadata: WireMeta,
+    metadata: WireMeta<ZoneLabels>,
     spec: WireVolumeSpec,
     status: WireStatus,
 }
@@ -287,31 +314,41 @@ pub(super) struct WireVolumeSpec {
     volume_attributes_class_name: Option<SmolStr>,
     node_affinity: Option<WireAffinity>,
     csi: Option<WireCsi>,
-    aws_elastic_block_store: Option<IgnoredAny>,
-    azure_disk: Option<IgnoredAny>,
-    azure_file: Option<IgnoredAny>,
-    cinder: Option<IgnoredAny>,
-    gce_persistent_disk: Option<IgnoredAny>,
-    portworx_volume: Option<IgnoredAny>,
-    vsphere_volume: Option<IgnoredAny>,
+    aws_elastic_block_store: Option<Box<core::AWSElasticBlockStoreVolumeSource>>,
+    azure_disk: Option<Box<core::AzureDiskVolumeSource>>,
+    azure_file: Option<Box<core::AzureFilePersistentVolumeSource>>,
+    cinder: Option<Box<core::CinderPersistentVolumeSource>>,
+    gce_persistent_disk: Option<Box<core::GCEPersistentDiskVolumeSource>>,
+    portworx_volume: Option<Box<core::PortworxVolumeSource>>,
+    vsphere_volume: Option<Box<core::VsphereVirtualDiskVolumeSource>>,
 }
 
 impl WireVolumeSpec {
-    fn owner(&self, settings: &Settings) -> Owner {
-        let in_tree_source = settings.in_tree.and_then(|plugin| match plugin {
-            InTreePlugin::AwsEbs => self.aws_elastic_block_store,
-            InTreePlugin::AzureDisk => self.azure_disk,
-            InTreePlugin::AzureFile => self.azure_file,
-            InTreePlugin::Cinder => self.cinder,
-            InTreePlugin::GcePd => self.gce_persistent_disk,
-            InTreePlugin::Portworx => self.portworx_volume,
-            InTreePlugin::Vsphere => self.vsphere_volume,
-        });
-        match &self.csi {
-            Some(csi) if csi.driver == settings.driver => Owner::Us,
-            None if in_tree_source.is_some() => Owner::InTree,
-            _ => Owner::Other,
+    fn take_source(&mut self, plugin: InTreePlugin) -> Option<Source> {
+        match plugin {
+            InTreePlugin::AwsEbs => self.aws_elastic_block_store.take().map(Source::AwsEbs),
+            InTreePlugin::AzureDisk => self.azure_disk.take().map(Source::AzureDisk),
+            InTreePlugin::AzureFile => self.azure_file.take().map(Source::AzureFile),
+            InTreePlugin::Cinder => self.cinder.take().map(Source::Cinder),
+            InTreePlugin::GcePd => self.gce_persistent_disk.take().map(Source::GcePd),
+            InTreePlugin::Portworx => self.portworx_volume.take().map(Source::Portworx),
+            InTreePlugin::Vsphere => self.vsphere_volume.take().map(Source::Vsphere),
         }
+    }
+
+    /// Gives the spec the CSI source that stands for `source`.
+    fn translate(
+        &mut self,
+        source: Source,
+        metadata: &WireMeta<ZoneLabels>,
+        settings: &Settings,
+    ) -> Result<(), Untranslatable> {
+        if settings.config.ignore_in_tree_volumes {
+            return Err(Untranslatable::Ignored);
+        }
+        self.access_modes = source.access_modes(self.access_modes.clone());
+        self.csi = Some(source.into_csi(metadata, self.claim_ref.as_ref())?);
+        Ok(())
     }
 
     pub fn into_csi(self) -> Option<CsiVolume> {
@@ -332,14 +369,14 @@ impl WireVolumeSpec {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct WireCsi {
-    driver: SmolStr,
-    volume_handle: SmolStr,
-    read_only: bool,
-    fs_type: SmolStr,
-    volume_attributes: BTreeMap<SmolStr, SmolStr>,
-    controller_publish_secret_ref: Option<Box<ObjectKey>>,
-    controller_expand_secret_ref: Option<Box<ObjectKey>>,
+pub(super) struct WireCsi {
+    pub driver: SmolStr,
+    pub volume_handle: SmolStr,
+    pub read_only: bool,
+    pub fs_type: SmolStr,
+    pub volume_attributes: BTreeMap<SmolStr, SmolStr>,
+    pub controller_publish_secret_ref: Option<Box<ObjectKey>>,
+    pub controller_expand_secret_ref: Option<Box<ObjectKey>>,
 }
 
 #[derive(Default, Deserialize)]

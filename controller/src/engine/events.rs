@@ -45,7 +45,7 @@ pub enum EventReason {
     VolumeModifySuccessful,
     VolumeModifyCanceled,
     VolumeModifyFailed,
-    /// Ours: a PV in in-tree form, which is not served.
+    /// Ours: an in-tree PV that `--ignore-in-tree-volumes` leaves alone.
     InTreeVolume,
     /// Ours: a request was given up, and may have left something in the backend.
     PossibleLeak,

@@ -56,7 +56,7 @@ pub struct Signals {
     pub timers: Notify,
     pub rows: Notify,
     pub summary: Notify,
-    /// A watch has filled its table or been denied, or the number of in-tree PVs has changed.
+    /// A watch has filled its table or been denied.
     pub watches: Notify,
     /// The watches are to list the cluster again.
     pub catch_up: Notify,

@@ -65,8 +65,8 @@ impl<'a> View<'a> {
         &self,
         handle: &SmolStr,
     ) -> impl Iterator<Item = &'a Arc<Volume>> + use<'a> {
-        self.depend_on(Topic::Handle(handle.clone()));
-        self.state.cache.indexes.volumes_by_handle.get(handle)
+        self.depend_on(Topic::Handle(crate::cache::in_tree::handle::key(handle).into()));
+        self.state.cache.indexes.volumes_with_handle(handle)
     }
 
     pub fn class(&self, name: &SmolStr) -> Option<&'a Arc<Class>> {

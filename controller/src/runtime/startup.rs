@@ -60,6 +60,11 @@ pub async fn discover(
     if settings.runs(Part::Attacher) && !settings.capabilities.publish {
         info!("the driver does not publish volumes, so attachments are only marked as attached");
     }
+    if settings.in_tree.is_some() && settings.config.ignore_in_tree_volumes {
+        warn!(
+            "in-tree classes and PVs are left alone; remove --ignore-in-tree-volumes to serve them"
+        );
+    }
     if settings.runs(Part::Provisioner) {
         settings.capacity_owner = find_owner(&settings.config, api).await?;
     }

@@ -3,11 +3,9 @@
 
 use std::convert::Infallible;
 
-use tracing::error;
-
-use super::health::{self, EngineStatus, Health, Unfilled};
+use super::health::{EngineStatus, Health, Unfilled};
 use super::parts;
-use crate::cache::{Coverage, Kind};
+use crate::cache::Coverage;
 use crate::clients::cluster::Need;
 use crate::engine::{Context, State};
 use crate::model::queue::Topic;
@@ -15,17 +13,12 @@ use crate::parts::provisioner;
 
 pub async fn publish(context: &Context, health: &Health) -> Infallible {
     let mut driver = context.driver.available();
-    let mut in_tree = InTreeCheck::new(context.settings.config.ignore_in_tree_volumes);
     loop {
         let progress = context.signals.watches.notified();
         let driver_up = *driver.borrow_and_update();
         let status = context.with(|state| {
             set_driver_up(state, driver_up);
-            EngineStatus {
-                unfilled: unfilled(state),
-                driver_up,
-                in_tree_volumes: in_tree.count(state),
-            }
+            EngineStatus { unfilled: unfilled(state), driver_up }
         });
         health.publish(status);
         tokio::select! {
@@ -59,37 +52,4 @@ fn unfilled(state: &State) -> Vec<Unfilled> {
         }
     }
     unfilled
-}
-
-/// Holding a Lease without serving in-tree PVs would strand them. One that turns up later is only
-/// reported: stopping then would strand all the others too.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum InTreeCheck {
-    Looking,
-    Found,
-    Passed,
-}
-
-impl InTreeCheck {
-    fn new(is_ignored: bool) -> Self {
-        if is_ignored { Self::Passed } else { Self::Looking }
-    }
-
-    /// How many in-tree PVs keep this replica from leading.
-    fn count(&mut self, state: &State) -> usize {
-        if *self == Self::Passed {
-            return 0;
-        }
-        let count = state.cache.indexes.in_tree_volumes;
-        if matches!(state.cache.coverage(Kind::Volume), Coverage::Filling | Coverage::Denied) {
-            return count;
-        }
-        if count == 0 {
-            *self = Self::Passed;
-        } else if *self == Self::Looking {
-            error!("taking no Lease: {}", health::in_tree_complaint(count));
-            *self = Self::Found;
-        }
-        count
-    }
 }

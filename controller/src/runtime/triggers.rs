@@ -5,6 +5,7 @@
 
 use super::parts;
 use crate::base::config::Part;
+use crate::cache::in_tree::handle;
 use crate::cache::{Cached, Change, Coverage, Delta, Kind};
 use crate::clients::cluster::Event;
 use crate::engine::State;
@@ -18,8 +19,7 @@ pub fn ingest<R: Cached>(state: &mut State, event: Event<R::Wire>) {
     }
     let deltas = R::table(&mut state.cache).apply(event, &state.settings);
     let changes: Vec<_> = deltas.into_iter().map(R::change).collect();
-    let (topology, in_tree) =
-        (state.cache.indexes.topology_version, state.cache.indexes.in_tree_volumes);
+    let topology = state.cache.indexes.topology_version;
     // The end of a relist brings many changes, and no plan may see half of them indexed.
     for change in &changes {
         state.cache.reindex(change);
@@ -32,9 +32,6 @@ pub fn ingest<R: Cached>(state: &mut State, event: Event<R::Wire>) {
     }
     if state.cache.coverage(R::KIND) != coverage {
         state.notify(&Topic::Coverage(R::KIND));
-    }
-    if state.cache.indexes.in_tree_volumes != in_tree {
-        state.signals.watches.notify_waiters();
     }
 }
 
@@ -67,7 +64,8 @@ fn topics_of(change: &Change) -> Vec<Topic> {
         Change::Volume(delta) => {
             for volume in delta.sides() {
                 topics.push(Topic::Volume(volume.meta.name().clone()));
-                topics.extend(volume.csi.as_ref().map(|csi| Topic::Handle(csi.handle.clone())));
+                let key = volume.csi.as_ref().map(|csi| handle::key(&csi.handle));
+                topics.extend(key.map(|key| Topic::Handle(key.into())));
             }
         }
         Change::Attachment(delta) => {

@@ -11,6 +11,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::base::config::{Config, Part};
+use crate::base::in_tree::InTreePlugin;
 use crate::cache::settings::Settings;
 use crate::cache::{Cached, Class, CsiNode, Node, Record};
 use crate::clients::cluster::{Event, ObjectId, ObjectKey, Resource};
@@ -42,6 +43,12 @@ pub fn settings(change: impl FnOnce(&mut Config, &mut Capabilities)) -> Settings
     Settings::new(config, DRIVER.into(), capabilities, Some(Resource::ATTRIBUTES_CLASSES), None)
 }
 
+/// The same for the driver that replaces `plugin`.
+pub fn migrated_settings(plugin: InTreePlugin) -> Settings {
+    let Settings { config, capabilities, attributes_classes, .. } = settings(|_, _| {});
+    Settings::new(config, plugin.rules().driver.into(), capabilities, attributes_classes, None)
+}
+
 /// A leader's state, fed as its watches would feed it.
 pub struct Fixture {
     pub state: State,
@@ -51,10 +58,14 @@ pub struct Fixture {
 impl Fixture {
     /// Has class `fast`, and the nodes `node-a` to `node-c` in the zones `a` to `c`.
     pub fn new(change: impl FnOnce(&mut Config, &mut Capabilities)) -> Self {
+        Self::with_settings(settings(change))
+    }
+
+    pub fn with_settings(settings: Settings) -> Self {
         let metrics = Metrics::register(&mut Registry::default());
         let mut fixture = Self {
             state: State::new(
-                Arc::new(settings(change)),
+                Arc::new(settings),
                 None,
                 Events::default(),
                 metrics,
@@ -189,6 +200,11 @@ pub fn volume(change: Value) -> Value {
         "status": { "phase": "Bound" },
     });
     merged(volume, change)
+}
+
+/// The same with an in-tree source.
+pub fn in_tree_volume(plugin: InTreePlugin, source: Value) -> Value {
+    volume(json!({ "spec": { "csi": null, plugin.source_field(): source } }))
 }
 
 /// The attachment `va`, of [`volume`] to `node-a`.

@@ -3,6 +3,7 @@
 //! Last come the fault histories, in which Chandler must do at least as well as Go.
 
 mod handover;
+mod in_tree;
 mod provisioning;
 mod record;
 mod scenarios;

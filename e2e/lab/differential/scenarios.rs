@@ -1,17 +1,18 @@
 //! Each play, under each setting of the flags and the driver that bears on it.
 
 use chandler_e2e::driver::Config;
+use chandler_e2e::in_tree::{AZURE_DISK, AZURE_FILE, CINDER, EBS, GCE, PORTWORX, VSPHERE};
 use chandler_e2e::prelude::Sidecar::{Attacher, Provisioner, Resizer};
 use chandler_e2e::prelude::*;
 
 use super::stage::Scenario;
-use super::{provisioning, volumes};
+use super::{in_tree, provisioning, volumes};
 
 macro_rules! scenario {
     ($name:literal, $play:path $(, $field:ident: $value:expr)*) => {
         Scenario {
             $($field: $value,)*
-            ..Scenario { name: $name, flags: &[], driver: |_| {}, play: |s| Box::pin($play(s)) }
+            ..Scenario { name: $name, flags: &[], plugin: None, driver: |_| {}, play: |s| Box::pin($play(s)) }
         }
     };
 }
@@ -56,6 +57,13 @@ pub fn all() -> Vec<Scenario> {
         scenario!("expand-after-failure", volumes::recover_expansion),
         scenario!("modify", volumes::modify),
         scenario!("modify-with-options", volumes::modify, flags: EVERY_OPTION),
+        scenario!("in-tree-ebs", in_tree::ebs, plugin: Some(&EBS)),
+        scenario!("in-tree-azure-disk", in_tree::azure_disk, plugin: Some(&AZURE_DISK)),
+        scenario!("in-tree-azure-file", in_tree::azure_file, plugin: Some(&AZURE_FILE)),
+        scenario!("in-tree-cinder", in_tree::cinder, plugin: Some(&CINDER)),
+        scenario!("in-tree-gce", in_tree::gce, plugin: Some(&GCE)),
+        scenario!("in-tree-portworx", in_tree::portworx, plugin: Some(&PORTWORX)),
+        scenario!("in-tree-vsphere", in_tree::vsphere, plugin: Some(&VSPHERE)),
     ]
 }
 

@@ -5,6 +5,7 @@ use std::ops::Deref;
 
 use chandler_e2e::bed::Cast;
 use chandler_e2e::driver::Config;
+use chandler_e2e::in_tree::Plugin;
 use chandler_e2e::prelude::*;
 use futures::future::LocalBoxFuture;
 
@@ -17,6 +18,7 @@ const QUIET: Duration = Duration::from_millis(1500);
 pub struct Scenario {
     pub name: &'static str,
     pub flags: &'static [(Sidecar, &'static str)],
+    pub plugin: Option<&'static Plugin>,
     pub driver: fn(&mut Config),
     pub play: for<'a> fn(&'a Stage<'a>) -> LocalBoxFuture<'a, Result<()>>,
 }
@@ -36,7 +38,10 @@ impl Deref for Stage<'_> {
     }
 }
 
-pub async fn play(bed: &Bed, scenario: &Scenario, cast: Cast<'_>) -> Result<Record> {
+pub async fn play(bed: &mut Bed, scenario: &Scenario, cast: Cast<'_>) -> Result<Record> {
+    if let Some(plugin) = scenario.plugin {
+        bed.migrate_from(plugin);
+    }
     for node in ["a1", "b1", "b2", "c1"] {
         bed.add_node(node, &node[..1]).await?;
     }

@@ -7,6 +7,7 @@ use anyhow::Result;
 
 use super::Bed;
 use crate::driver::{Config, Driver, GIB, Pool, Segment};
+use crate::in_tree::{VSPHERE, ZONE_PREFIX};
 use crate::process::{Process, built};
 
 /// A running test driver. It derefs to its [`Driver`] handle, and is killed when dropped.
@@ -38,7 +39,11 @@ impl RunningDriver {
 impl Bed {
     /// The segment of one of this bed's zones.
     pub fn zone(&self, zone: &str) -> Segment {
-        [(self.topology_key.clone(), zone.to_owned())].into()
+        [(self.topology_key.clone(), self.zone_name(zone))].into()
+    }
+
+    pub(super) fn zone_name(&self, short: &str) -> String {
+        format!("{}{short}", self.plugin.map_or("", |_| ZONE_PREFIX))
     }
 
     /// Starts the test driver on the bed's socket, with 100Gi in each of the zones a, b and c.
@@ -51,6 +56,14 @@ impl Bed {
         let mut config = Config::new(&self.dir);
         config.name.clone_from(&self.driver_name);
         config.pools = ["a", "b", "c"].map(|zone| Pool::new(self.zone(zone), 100 * GIB)).into();
+        if let Some(plugin) = self.plugin {
+            plugin.handle.clone_into(&mut config.handle);
+            if plugin.name == VSPHERE.name {
+                config
+                    .volume_context
+                    .insert("initialvolumefilepath".into(), "[store] {id}.vmdk".into());
+            }
+        }
         change(&mut config);
         std::fs::create_dir_all(&config.dir)?;
         let file = config.dir.join(format!("driver-{}.json", config.control));

@@ -8,6 +8,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{Bed, OWNER_LABEL};
+use crate::in_tree::{GCE, ZONE_PREFIX};
 use crate::kind::*;
 use crate::object::Object;
 
@@ -62,7 +63,8 @@ impl Bed {
     pub fn node(&self, name: &str, zone: &str) -> Value {
         let name = self.name(name);
         let room = json!({"cpu": "64", "memory": "256Gi", "pods": "10000"});
-        NODE.named(&name).with(json!({
+        let zone = self.zone_name(zone);
+        let node = NODE.named(&name).with(json!({
             "metadata": {
                 "labels": {
                     OWNER_LABEL: self.namespace,
@@ -76,15 +78,26 @@ impl Bed {
                 "allocatable": room,
                 "conditions": [{"type": "Ready", "status": "True"}],
             },
-        }))
+        }));
+        let Some(plugin) = self.plugin else { return node };
+        // GCE drops a zone's whole last part, and AWS only its letter.
+        let region = if plugin.name == GCE.name { "eu-north" } else { ZONE_PREFIX };
+        let labels =
+            json!({"topology.kubernetes.io/zone": zone, "topology.kubernetes.io/region": region});
+        node.with(json!({"metadata": {"labels": labels}}))
     }
 
     /// A CSINode that lists the driver, with the node's name as its ID.
     pub fn csi_node(&self, name: &str) -> Value {
         let name = self.name(name);
-        CSI_NODE.named(&name).with(json!({"spec": {"drivers": [
-            {"name": self.driver_name, "nodeID": name, "topologyKeys": [self.topology_key]},
-        ]}}))
+        let migrated = self
+            .plugin
+            .map(|it| json!({"storage.alpha.kubernetes.io/migrated-plugins": it.provisioner()}));
+        CSI_NODE.named(&name).with(
+            json!({"metadata": {"annotations": migrated}, "spec": {"drivers": [
+                {"name": self.driver_name, "nodeID": name, "topologyKeys": [self.topology_key]},
+            ]}}),
+        )
     }
 
     /// Creates a Node and its CSINode.

@@ -28,6 +28,7 @@ pub use self::backend::RunningDriver;
 pub use self::cast::Cast;
 pub use self::launch::{Launch, Replica, http_get};
 use crate::cluster::{Cluster, ClusterOptions};
+use crate::in_tree::Plugin;
 use crate::keeper;
 use crate::kind::{ATTACHMENT, CSI_DRIVER, Kind, NAMESPACE, VOLUME};
 use crate::object::Object;
@@ -50,6 +51,8 @@ pub struct Bed {
     pub driver_name: String,
     /// The node label that the driver's topology uses.
     pub topology_key: String,
+    /// The in-tree plugin that the driver replaces; see [`Self::migrate_from`].
+    pub plugin: Option<&'static Plugin>,
     /// The group that Chandler serves.
     pub api_group: String,
     /// A scratch folder. Each `*.log` below it is shown on failure.
@@ -131,6 +134,7 @@ impl Bed {
             cluster,
             driver_name: format!("{id}.csi.chandler.dev"),
             topology_key: format!("{id}.csi.chandler.dev/zone"),
+            plugin: None,
             api_group: chandler_crds::DEFAULT_GROUP.to_owned(),
             dir: folder.path().to_owned(),
             socket: folder.path().join("csi.sock"),
@@ -155,6 +159,14 @@ impl Bed {
         cleaned.map(|()| value)
     }
 
+    /// Makes the driver, the zones and the nodes resemble those of a plugin's driver. Two beds that
+    /// do so for one plugin must not be on a cluster at once.
+    pub fn migrate_from(&mut self, plugin: &'static Plugin) {
+        plugin.driver.clone_into(&mut self.driver_name);
+        plugin.zone_key.clone_into(&mut self.topology_key);
+        self.plugin = Some(plugin);
+    }
+
     /// This bed's objects of a kind, in all of its namespaces.
     pub async fn list(&self, kind: Kind) -> Result<Vec<Value>> {
         let mut objects = Vec::new();
@@ -171,7 +183,9 @@ impl Bed {
                     CSI_DRIVER => object.name(),
                     _ => "",
                 };
-                driver == self.driver_name || object.name().starts_with(&self.prefix)
+                let is_in_tree = self.plugin.is_some_and(|it| object["spec"][it.field].is_object())
+                    && object.text("/spec/storageClassName").starts_with(&self.prefix);
+                is_in_tree || driver == self.driver_name || object.name().starts_with(&self.prefix)
             });
         }
         Ok(objects)

@@ -158,6 +158,11 @@ pub struct Config {
     pub disabled: BTreeSet<Capability>,
     /// How volumes get their IDs.
     pub volume_ids: VolumeIds,
+    /// The handle that a volume is reported under, with `{id}` and `{zone}` filled in. Calls find a
+    /// numbered volume by any handle that has its ID in it.
+    pub handle: String,
+    /// More `volume_context`, filled in likewise.
+    pub volume_context: BTreeMap<String, String>,
     /// Whether an expansion leaves a step for the kubelet.
     pub node_expansion: bool,
     /// Whether an attached volume refuses to grow.
@@ -189,6 +194,8 @@ impl Config {
             pools: Vec::new(),
             disabled: [Capability::NodeExpand, Capability::SingleNodeMultiWriter].into(),
             volume_ids: VolumeIds::Numbered,
+            handle: "{id}".to_owned(),
+            volume_context: BTreeMap::new(),
             node_expansion: false,
             offline_expansion: false,
             serial: false,

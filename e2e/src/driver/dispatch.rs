@@ -40,7 +40,7 @@ pub(super) struct Context<'a> {
 impl Context<'_> {
     pub fn volume(&self, id: &str) -> Result<Volume, Status> {
         required("volume_id", id)?;
-        let volume = self.backend.volumes().get(id).cloned();
+        let volume = self.backend.volumes().get(id_in(id)).cloned();
         volume.ok_or_else(|| Status::not_found(format!("no volume {id}")))
     }
 
@@ -76,8 +76,14 @@ pub(super) fn required(field: &str, value: &str) -> Result<(), Status> {
     Ok(())
 }
 
+/// The numbered ID among a handle's parts, or else the whole handle.
+fn id_in(handle: &str) -> &str {
+    handle.split(['/', '#', ' ', '.']).find(|part| part.starts_with("vol-")).unwrap_or(handle)
+}
+
 /// The subject of a call that names its volume by ID.
 pub(super) fn about_volume(backend: &Backend, id: &str) -> Subject {
+    let id = id_in(id);
     match backend.volumes().get(id) {
         Some(volume) => Subject {
             volume: volume.name.clone(),

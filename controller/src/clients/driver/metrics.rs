@@ -40,14 +40,21 @@ impl DriverMetrics {
         metrics
     }
 
-    pub(super) fn observe(&self, driver: &str, method: &str, code: Code, took: Duration) {
+    pub(super) fn observe(
+        &self,
+        driver: &str,
+        method: &str,
+        is_migrated: bool,
+        code: Code,
+        took: Duration,
+    ) {
         let mut labels = vec![
             ("driver_name", driver.to_owned()),
             ("grpc_status_code", code_name(code).to_owned()),
             ("method_name", method.to_owned()),
         ];
         if InTreePlugin::migrated_to(driver).is_some() {
-            labels.push(("migrated", "false".to_owned()));
+            labels.push(("migrated", is_migrated.to_string()));
         }
         self.operations.get_or_create(&labels).observe(took.as_secs_f64());
     }

@@ -86,7 +86,10 @@ pub enum ConnectError {
 
 /// A handle on the driver.
 #[derive(Clone)]
-pub struct Driver(Arc<Shared>);
+pub struct Driver {
+    shared: Arc<Shared>,
+    is_migrated: bool,
+}
 
 struct Shared {
     name: SmolStr,
@@ -121,36 +124,42 @@ impl Driver {
     ) -> Result<Self, ConnectError> {
         let connector = Connector { transport, timeout, metrics };
         let session = connector.wait_for_driver(Patience::FirstTime).await?;
-        let driver = Self(Arc::new(Shared {
+        let shared = Arc::new(Shared {
             name: session.caller.name.clone(),
             capabilities: session.capabilities,
             connector,
             caller: Mutex::new(session.caller),
             lost: session.lost.into(),
             available: watch::Sender::default(),
-        }));
+        });
+        let driver = Self { shared, is_migrated: false };
         driver.set_available(true);
         Ok(driver)
     }
 
+    /// A handle whose calls have this value in the metrics' label `migrated`.
+    pub(crate) fn migrated(&self, is_migrated: bool) -> Self {
+        Self { shared: self.shared.clone(), is_migrated }
+    }
+
     /// The name from GetPluginInfo.
     pub fn name(&self) -> &SmolStr {
-        &self.0.name
+        &self.shared.name
     }
 
     /// What the driver can do.
     pub fn capabilities(&self) -> Capabilities {
-        self.0.capabilities
+        self.shared.capabilities
     }
 
     /// Whether the driver is connected and ready. Only [`Self::monitor`] changes it.
     pub fn available(&self) -> watch::Receiver<bool> {
-        self.0.available.subscribe()
+        self.shared.available.subscribe()
     }
 
     /// Replaces each lost connection, for as long as the same driver comes back. Run it once.
     pub async fn monitor(&self) -> Result<Infallible, ConnectError> {
-        let mut lost = self.0.lost.lock().await;
+        let mut lost = self.shared.lost.lock().await;
         let mut died_young = 0u32;
         loop {
             let connected = Instant::now();
@@ -162,16 +171,16 @@ impl Driver {
             if died_young > 1 {
                 sleep(REDIAL.gap(died_young - 1)).await;
             }
-            let session = self.0.connector.wait_for_driver(Patience::Reconnecting).await?;
-            if session.caller.name != self.0.name {
-                let (before, after) = (self.0.name.clone(), session.caller.name);
+            let session = self.shared.connector.wait_for_driver(Patience::Reconnecting).await?;
+            if session.caller.name != self.shared.name {
+                let (before, after) = (self.shared.name.clone(), session.caller.name);
                 return Err(ConnectError::Renamed { before, after });
             }
-            if session.capabilities != self.0.capabilities {
-                return Err(ConnectError::CapabilitiesChanged(self.0.name.clone()));
+            if session.capabilities != self.shared.capabilities {
+                return Err(ConnectError::CapabilitiesChanged(self.shared.name.clone()));
             }
             *lost = session.lost;
-            *self.0.caller.lock() = session.caller;
+            *self.shared.caller.lock() = session.caller;
             self.set_available(true);
         }
     }
@@ -206,18 +215,19 @@ impl Driver {
         timeout: Duration,
     ) -> Result<R, DriverError> {
         let secrets = request.secret_values();
-        let caller = self.0.caller.lock().clone();
+        let mut caller = self.shared.caller.lock().clone();
+        caller.is_migrated = self.is_migrated;
         caller.call(method, request, &secrets, timeout).await
     }
 
     fn set_available(&self, available: bool) {
-        let driver = self.0.name.as_str();
+        let driver = self.shared.name.as_str();
         if available {
             tracing::info!(driver, "connected to the CSI driver");
         } else {
             tracing::warn!(driver, "lost the connection to the CSI driver");
         }
-        self.0.connector.metrics.connected.set(available.into());
-        self.0.available.send_replace(available);
+        self.shared.connector.metrics.connected.set(available.into());
+        self.shared.available.send_replace(available);
     }
 }

@@ -30,6 +30,8 @@ pub struct Caller {
     link: Arc<dyn Link>,
     metrics: DriverMetrics,
     pub name: SmolStr,
+    /// Whether the metrics count its calls as being about in-tree volumes.
+    pub is_migrated: bool,
 }
 
 impl Caller {
@@ -57,7 +59,7 @@ impl Caller {
             Err(_) => Err(late()),
         };
         let code = reply.as_ref().map_or_else(Status::code, |_| Code::Ok);
-        self.metrics.observe(&self.name, method, code, started.elapsed());
+        self.metrics.observe(&self.name, method, self.is_migrated, code, started.elapsed());
         tracing::debug!(method, ?code, took = ?started.elapsed(), "called the driver");
         reply.map_err(|status| DriverError::new(&status, secrets))
     }
@@ -120,7 +122,12 @@ impl Connector {
             io::ErrorKind::InvalidInput => Setback::Unusable(error.to_string()),
             _ => Setback::NotUp(error.to_string()),
         })?;
-        let mut caller = Caller { link, metrics: self.metrics.clone(), name: UNKNOWN_DRIVER };
+        let mut caller = Caller {
+            link,
+            metrics: self.metrics.clone(),
+            name: UNKNOWN_DRIVER,
+            is_migrated: false,
+        };
         let probe: csi::ProbeResponse = self.ask(&caller, "/csi.v1.Identity/Probe").await?;
         if probe.ready == Some(false) {
             return Err(Setback::NotUp("its probe says that it is not ready".to_owned()));

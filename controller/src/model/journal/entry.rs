@@ -78,6 +78,9 @@ pub struct VolumeTemplate {
     pub read_only: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub attributes_class_name: Option<SmolStr>,
+    /// Whether the PV is stored in the form of the driver's in-tree plugin.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_tree: bool,
     /// The provisioner's is also the request's.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub secret_refs: BTreeMap<SecretKind, ObjectKey>,
@@ -101,6 +104,7 @@ impl Entry {
             self.volume.reclaim_policy = ReclaimPolicy::Retain;
         }
         if self.asks_like(&fresh) {
+            self.volume.in_tree = fresh.volume.in_tree;
             self.volume.secret_refs = fresh.volume.secret_refs;
         }
     }

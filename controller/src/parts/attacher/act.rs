@@ -11,7 +11,7 @@ use tracing::{info, warn};
 
 use super::{Attach, Step, Unpublish};
 use crate::base::names;
-use crate::cache::{Attachment, Finalizer, Publication, Volume};
+use crate::cache::{Attachment, Finalizer, Owner, Publication, Volume};
 use crate::clients::cluster::{ApiError, Patch};
 use crate::engine::events::EventReason;
 use crate::engine::{FinalizerEdit, Job};
@@ -78,7 +78,11 @@ impl Attach {
                 .map(|(key, value)| (key.to_string(), value.to_string()))
                 .collect(),
         };
-        let reply = job.call(|driver, timeout| driver.publish(request, timeout)).await?;
+        let is_migrated = is_in_tree(job, attachment);
+        let call = job.call(async |driver, timeout| {
+            driver.migrated(is_migrated).publish(request, timeout).await
+        });
+        let reply = call.await?;
         let mut metadata: Map<_, _> =
             reply.publish_context.into_iter().map(|(key, value)| (key, value.into())).collect();
         if live.has_metadata {
@@ -141,7 +145,7 @@ async fn detach(job: &Job, known: &Attachment, calls: &[Unpublish]) -> Outcome {
         .ok_or_else(Failure::stale)?;
     let mut failures = Vec::new();
     for call in calls {
-        if let Err(failure) = call.run(job).await {
+        if let Err(failure) = call.run(job, is_in_tree(job, &live)).await {
             failures.push((call, failure));
         }
     }
@@ -169,8 +173,15 @@ async fn detach(job: &Job, known: &Attachment, calls: &[Unpublish]) -> Outcome {
     Ok(())
 }
 
+fn is_in_tree(job: &Job, attachment: &Attachment) -> bool {
+    job.with(|state| {
+        let volume = attachment.volume_name().and_then(|name| state.cache.volumes.named(name));
+        volume.is_some_and(|volume| volume.owner == Owner::InTree)
+    })
+}
+
 impl Unpublish {
-    async fn run(&self, job: &Job) -> Outcome {
+    async fn run(&self, job: &Job, is_migrated: bool) -> Outcome {
         let Publication { volume_handle, node_id, secret_ref } = &self.publication;
         let request = ControllerUnpublishVolumeRequest {
             volume_id: volume_handle.to_string(),
@@ -181,10 +192,10 @@ impl Unpublish {
         if self.is_superseded {
             timeout = timeout.min(SUPERSEDED_TIMEOUT);
         }
-        match job
-            .call_with_timeout(timeout, |driver, timeout| driver.unpublish(request, timeout))
-            .await
-        {
+        let call = job.call_with_timeout(timeout, async |driver, timeout| {
+            driver.migrated(is_migrated).unpublish(request, timeout).await
+        });
+        match call.await {
             Ok(_) => Ok(()),
             Err(error) if self.is_superseded && error.code == Code::NotFound => Ok(()),
             Err(error) => Err(error.into()),

@@ -58,15 +58,10 @@ pub struct Unpublish {
 
 pub fn watches(state: &State) -> Vec<(Kind, Need)> {
     let settings = &state.settings;
-    let mut watches = Vec::new();
-    if settings.capabilities.publish || settings.in_tree.is_some() {
-        watches.push((Kind::Volume, Need::Required));
-    }
     if !settings.capabilities.publish {
-        watches.push((Kind::Attachment, Need::Optional(WITHOUT_ATTACHMENTS)));
-        return watches;
+        return vec![(Kind::Attachment, Need::Optional(WITHOUT_ATTACHMENTS))];
     }
-    watches.push((Kind::Attachment, Need::Required));
+    let mut watches = vec![(Kind::Volume, Need::Required), (Kind::Attachment, Need::Required)];
     if settings.node.is_none() {
         watches.push((Kind::CsiNode, Need::Required));
     }

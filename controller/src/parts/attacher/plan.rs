@@ -6,9 +6,10 @@ use chandler_crds::Reason;
 use smol_str::SmolStr;
 
 use super::{Attach, Step, Unpublish, doubt};
+use crate::cache::in_tree::Translation;
 use crate::cache::topology::NodeProblem;
 use crate::cache::{
-    Attachment, AttachmentSource, CsiVolume, Finalizer, Owner, Publication, Volume, capability,
+    Attachment, AttachmentSource, CsiVolume, Finalizer, Publication, Volume, capability,
 };
 use crate::engine::{Halt, Plan, View, Work};
 use crate::model::queue::Problem;
@@ -53,11 +54,13 @@ pub fn plan(view: &View, name: &SmolStr) -> Plan<Step> {
     ))
 }
 
-/// The attacher's finalizer outlives each detach, and goes only when the PV does.
+/// The attacher's finalizer outlives each detach, and goes only when the PV does. An in-tree PV
+/// that is not marked as migrated may go back to its plugin, which would never remove it.
 pub fn plan_release(view: &View, name: &SmolStr) -> Plan<Step> {
-    let volume = view
-        .volume(name)
-        .filter(|volume| volume.meta.terminating && volume.meta.has(Finalizer::Attacher));
+    let volume = view.volume(name).filter(|volume| {
+        volume.meta.has(Finalizer::Attacher)
+            && (volume.meta.terminating || volume.translation == Translation::Unmarked)
+    });
     let volume = volume.ok_or(Halt::Idle)?;
     if view.attachments(name).next().is_some() {
         return Err(Halt::Idle);
@@ -158,15 +161,14 @@ pub(super) fn source<'a>(
             ));
         }
     };
-    let problem = |reason, what| Problem::new(reason, format!("PersistentVolume {name} {what}"));
+    let problem =
+        |reason, what: &str| Problem::new(reason, format!("PersistentVolume {name} {what}"));
     let volume =
         view.volume(name).ok_or_else(|| problem(Reason::VolumeMissing, "does not exist"))?;
-    match &volume.csi {
-        Some(csi) => Ok((Some(volume), csi)),
-        None if volume.owner == Owner::InTree => {
-            Err(problem(Reason::InTreeVolume, "is in in-tree form"))
-        }
-        None => Err(problem(Reason::InvalidVolume, "has no spec.csi of this driver")),
+    match (&volume.csi, volume.translation) {
+        (Some(csi), _) => Ok((Some(volume), csi)),
+        (None, Translation::Failed(why)) => Err(problem(why.reason(), &why.to_string())),
+        (None, _) => Err(problem(Reason::InvalidVolume, "has no spec.csi of this driver")),
     }
 }
 

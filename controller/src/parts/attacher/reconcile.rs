@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::sync::Arc;
 
 use chandler_csi::ListVolumesRequest;
 use smol_str::SmolStr;
 use tracing::warn;
 
 use super::plan::{node_id, source};
-use crate::cache::Attachment;
+use crate::cache::{Attachment, Owner, Volume, in_tree};
 use crate::clients::cluster::Version;
 use crate::clients::driver::DriverError;
 use crate::clients::election::Term;
@@ -52,9 +53,11 @@ fn expectations(state: &State) -> Expectations {
     {
         let view = View::new(state);
         let node_id = node_id(&view, &attachment.node).or(attachment.node_id.as_ref());
-        if let Some(((_, csi), node_id)) = source(&view, attachment).ok().zip(node_id) {
+        if let Some(((volume, csi), node_id)) = source(&view, attachment).ok().zip(node_id)
+            && let Some(handle) = listed_handle(state, volume, &csi.handle, node_id)
+        {
             let (name, version) = (attachment.meta.name().clone(), attachment.meta.version.clone());
-            all.entry(csi.handle.clone()).or_default().push(Expectation {
+            all.entry(handle).or_default().push(Expectation {
                 name,
                 version,
                 node_id: node_id.clone(),
@@ -63,6 +66,22 @@ fn expectations(state: &State) -> Expectations {
         }
     }
     all
+}
+
+/// The handle under which the driver lists a volume, if that can be known. An inline volume, which
+/// has no PV, is always a translation.
+fn listed_handle(
+    state: &State,
+    volume: Option<&Arc<Volume>>,
+    handle: &SmolStr,
+    node_id: &str,
+) -> Option<SmolStr> {
+    match state.settings.in_tree {
+        Some(plugin) if volume.is_none_or(|volume| volume.owner == Owner::InTree) => {
+            in_tree::handle::completed(plugin, handle, node_id)
+        }
+        _ => Some(handle.clone()),
+    }
 }
 
 /// An attachment with an unfinished operation gets its driver call anyway.

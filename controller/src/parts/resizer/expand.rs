@@ -17,7 +17,7 @@ use crate::base::names::{NO_NODE_EXPANSION, PRE_RESIZE_CAPACITY};
 use crate::cache::ConditionType::{
     ControllerResizeError, FileSystemResizePending, NodeResizeError, Resizing,
 };
-use crate::cache::{Claim, CsiVolume, ResizeStatus, Volume, capability};
+use crate::cache::{Claim, CsiVolume, Owner, ResizeStatus, Volume, capability};
 use crate::clients::cluster::{ObjectKey, Patch};
 use crate::engine::events::EventReason;
 use crate::engine::{ExpansionPromise, Halt, Job, Plan, View, Work};
@@ -59,6 +59,11 @@ pub fn plan_expand(view: &View, key: &ObjectKey) -> Plan<ExpandStep> {
     }
     let target = target(view, claim, volume, request).ok_or(Halt::Idle)?;
     let csi = csi_source(claim, volume, EventReason::VolumeResizeFailed)?;
+    // Where the cluster does not migrate the plugin, the plugin expands the volume.
+    if volume.owner == Owner::InTree && !claim.names_us_as_resizer {
+        let message = "the claim does not name this driver as its resizer yet";
+        return Err(Halt::blocked(Reason::NotHandedOver, message));
+    }
     if !settings.capabilities.controller_expand && !settings.capabilities.node_expand {
         return Err(fail(Reason::Unsupported, "the driver lacks EXPAND_VOLUME"));
     }
@@ -212,9 +217,10 @@ impl Expansion {
         };
         let promise = ExpansionPromise::new(&job.context, &self.volume, self.target);
         let timeout = job.settings().resize_timeout;
-        let result =
-            job.call_with_timeout(timeout, |driver, timeout| driver.expand(request, timeout)).await;
-        let reply = result.inspect_err(move |error| promise.failed(error))?;
+        let call = job.call_with_timeout(timeout, async |driver, timeout| {
+            driver.migrated(self.volume.owner == Owner::InTree).expand(request, timeout).await
+        });
+        let reply = call.await.inspect_err(move |error| promise.failed(error))?;
         if reply.capacity_bytes < self.target {
             let message = format!(
                 "the reply to ControllerExpandVolume has capacity_bytes {}, and {} were required",

@@ -13,10 +13,10 @@ mod tests;
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use chandler_crds::Reason;
 pub use expand::{ExpandStep, plan_expand};
 pub use modify::{ModifyStep, plan_modify};
 
+use crate::cache::in_tree::Translation;
 use crate::cache::{
     Change, Claim, ClaimPhase, CsiVolume, Delta, Kind, Owner, Volume, WITHOUT_ATTACHMENTS,
     WITHOUT_ATTRIBUTES_CLASSES,
@@ -105,9 +105,10 @@ fn csi_source<'a>(
     volume: &'a Volume,
     reason: EventReason,
 ) -> Result<&'a CsiVolume, Halt> {
-    volume.csi.as_ref().ok_or_else(|| {
-        refuse(claim, reason, Problem::new(Reason::InTreeVolume, "the volume is in in-tree form"))
-    })
+    if let Translation::Failed(why) = volume.translation {
+        return Err(refuse(claim, reason, Problem::new(why.reason(), format!("the volume {why}"))));
+    }
+    volume.csi.as_ref().ok_or(Halt::Idle)
 }
 
 /// Blocks, and tells the claim why.

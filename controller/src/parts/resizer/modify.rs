@@ -12,7 +12,7 @@ use tracing::info;
 use super::status::{StatusPatch, record};
 use super::{bound_pair, csi_source, is_final, refuse};
 use crate::cache::ConditionType::{ModifyVolumeError, ModifyingVolume};
-use crate::cache::{Claim, CsiVolume, ModifyStatus, Volume, name_parameters};
+use crate::cache::{Claim, CsiVolume, ModifyStatus, Owner, Volume, name_parameters};
 use crate::clients::cluster::{ObjectKey, Patch};
 use crate::clients::driver::DriverError;
 use crate::engine::events::EventReason;
@@ -61,6 +61,14 @@ pub fn plan_modify(view: &View, key: &ObjectKey) -> Plan<ModifyStep> {
         (None, None) => return Err(Halt::Idle),
     };
     let csi = csi_source(claim, volume, EventReason::VolumeModifyFailed)?;
+    if volume.owner == Owner::InTree {
+        let message = "an in-tree volume cannot have a VolumeAttributesClass";
+        return Err(refuse(
+            claim,
+            EventReason::VolumeModifyFailed,
+            Problem::new(Reason::InTreeVolume, message),
+        ));
+    }
     if !view.settings.capabilities.modify {
         return Err(refuse(
             claim,

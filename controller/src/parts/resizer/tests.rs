@@ -1,7 +1,8 @@
-use chandler_crds::Phase;
+use chandler_crds::{Phase, Reason};
 use serde_json::{Value, json};
 
 use super::*;
+use crate::base::in_tree::InTreePlugin;
 use crate::cache::Pod;
 use crate::clients::cluster::Event;
 use crate::model::queue::Key;
@@ -161,5 +162,21 @@ fn a_modification_that_may_be_under_way_is_finished_before_another_begins() {
             ModifyStep::Cancel(_) => "cancel".to_owned(),
         });
         assert_eq!(planned, expected, "{wanted} {status} {has_failed}");
+    }
+}
+
+#[test]
+fn an_in_tree_volume_grows_once_its_claim_names_the_driver_as_its_resizer() {
+    let plugin = InTreePlugin::Cinder;
+    let mut fixture = Fixture::with_settings(migrated_settings(plugin));
+    fixture.put::<Volume>(in_tree_volume(plugin, json!({ "volumeID": "v" })));
+    for (resizer, expected) in
+        [(plugin.provisioner(), "NotHandedOver"), (plugin.rules().driver, "to 5")]
+    {
+        fixture.put::<Claim>(bound_claim(json!({
+            "metadata": { "annotations": { "volume.kubernetes.io/storage-resizer": resizer } },
+            "spec": { "resources": { "requests": { "storage": "5Gi" } } },
+        })));
+        assert_starts(&expansion(&fixture), expected);
     }
 }

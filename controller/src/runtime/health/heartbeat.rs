@@ -88,7 +88,7 @@ mod tests {
 
     fn serving() -> Health {
         let health = Health::default();
-        health.publish(EngineStatus { unfilled: Vec::new(), driver_up: true, in_tree_volumes: 0 });
+        health.publish(EngineStatus { unfilled: Vec::new(), driver_up: true });
         health
     }
 

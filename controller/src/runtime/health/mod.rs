@@ -27,8 +27,6 @@ pub type Checks = Vec<(&'static str, Result<(), String>)>;
 pub struct EngineStatus {
     pub unfilled: Vec<Unfilled>,
     pub driver_up: bool,
-    /// How many in-tree PVs keep this replica from starting to work.
-    pub in_tree_volumes: usize,
 }
 
 /// A resource that a part is waiting to read.
@@ -73,7 +71,7 @@ impl Health {
         if status.eligibility(part) == Eligibility::Eligible {
             return None;
         }
-        let checks = [status.driver_check(), status.in_tree_check(), status.engine_check()];
+        let checks = [status.driver_check(), status.engine_check()];
         checks.into_iter().chain([status.caches_check()]).find_map(Result::err)
     }
 
@@ -94,7 +92,6 @@ impl Health {
         vec![
             ("caches", status.caches_check()),
             ("driver", status.driver_check()),
-            ("in-tree-volumes", status.in_tree_check()),
             ("requests", self.failures.lock().check()),
             ("engine", status.engine_check()),
         ]
@@ -121,7 +118,7 @@ impl ReplicaStatus {
         if awaited().any(|unfilled| unfilled.is_denied) {
             return Eligibility::Denied;
         }
-        let can_work = engine.driver_up && engine.in_tree_volumes == 0 && !self.is_stuck;
+        let can_work = engine.driver_up && !self.is_stuck;
         if can_work && awaited().next().is_none() {
             Eligibility::Eligible
         } else {
@@ -149,13 +146,6 @@ impl ReplicaStatus {
         }
     }
 
-    fn in_tree_check(&self) -> Result<(), String> {
-        match self.engine.as_ref().map_or(0, |engine| engine.in_tree_volumes) {
-            0 => Ok(()),
-            count => Err(in_tree_complaint(count)),
-        }
-    }
-
     fn engine_check(&self) -> Result<(), String> {
         if self.is_stuck {
             let seconds = heartbeat::STUCK_AFTER.as_secs();
@@ -163,12 +153,4 @@ impl ReplicaStatus {
         }
         Ok(())
     }
-}
-
-/// Why in-tree PVs stop this replica, and what to do.
-pub fn in_tree_complaint(count: usize) -> String {
-    format!(
-        "{count} PersistentVolumes are in this driver's in-tree form, which Chandler does not \
-         serve; keep the Go sidecars, or pass --ignore-in-tree-volumes"
-    )
 }

@@ -38,10 +38,13 @@ impl Context<'_> {
     fn describe(&self, volume: &Volume) -> csi::Volume {
         let located = self.config.has(Capability::Topology) && !volume.segment.is_empty();
         let topology = located.then(|| csi::Topology { segments: volume.segment.clone() });
+        let zone = volume.segment.values().next().map_or("", String::as_str);
+        let fill = |form: &str| form.replace("{id}", &volume.id).replace("{zone}", zone);
+        let more = self.config.volume_context.iter().map(|(key, form)| (key.clone(), fill(form)));
         csi::Volume {
             capacity_bytes: volume.bytes,
-            volume_id: volume.id.clone(),
-            volume_context: [("name".to_owned(), volume.name.clone())].into(),
+            volume_id: fill(&self.config.handle),
+            volume_context: more.chain([("name".to_owned(), volume.name.clone())]).collect(),
             content_source: volume.source.clone().map(content_source),
             accessible_topology: topology.into_iter().collect(),
         }

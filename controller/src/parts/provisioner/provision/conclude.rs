@@ -63,18 +63,23 @@ impl Attempt<'_> {
                 "the volume is one whose deletion has to be finished first",
             ));
         }
-        let fault = Fault::of(entry, &volume);
+        let cached_handle = volume::cached_handle(job.settings(), entry, &volume);
+        let fault = Fault::of(job.settings(), entry, &volume);
         let mut failure =
             fault.map(|fault| Failure::new(Reason::BadDriverReply, fault.describe(entry, &volume)));
         // A second round follows a PV that could not be written, and never writes one.
         loop {
             let (fate, rival) = job.with(|state| {
-                let (use_of_handle, rival) = use_of_handle(state, entry, &handle);
+                let (use_of_handle, rival) = use_of_handle(state, entry, [&handle, &cached_handle]);
                 let fate = fate::decide(self.facts(state, &volume, standing, use_of_handle, pv));
                 // Under the same lock, as replies for several claims can arrive together.
                 if matches!(fate, Fate::Write | Fate::Retain(_) | Fate::Discard | Fate::Await) {
                     let timeout = state.settings.config.provisioner.common.timeout;
-                    state.provisioner.journal.reserve_handle(&handle, &entry.volume_name, timeout);
+                    state.provisioner.journal.reserve_handle(
+                        &cached_handle,
+                        &entry.volume_name,
+                        timeout,
+                    );
                 }
                 trial::note_fate(state, &entry.claim.uid, fate);
                 (fate, rival.unwrap_or_default())
@@ -159,7 +164,7 @@ impl Attempt<'_> {
             history,
             handle,
             is_named_after_claim,
-            fault: Fault::of(entry, volume),
+            fault: Fault::of(&state.settings, entry, volume),
             is_in_reach: is_in_reach(state, entry, volume) == Some(true),
             pv,
             suspicion,
@@ -174,7 +179,7 @@ impl Attempt<'_> {
         }
         // The driver is asked again, as its reply may have been mended by then.
         self.set_progress(Progress::Uncertain { exhausted: 0 });
-        let handle = SmolStr::from(&volume.volume_id);
+        let handle = volume::cached_handle(self.job.settings(), &self.entry, volume);
         self.job.with(|state| {
             state.provisioner.journal.release_handle(&handle, &self.entry.volume_name)
         });
@@ -199,7 +204,7 @@ impl Attempt<'_> {
                 if is_local {
                     job.expect_arrival::<Volume>(&existing.meta);
                 }
-                if existing.csi.is_some_and(|csi| csi.handle == volume.volume_id) {
+                if existing.has_handle(&volume::cached_handle(job.settings(), entry, volume)) {
                     return Ok(PvWrite::Done);
                 }
                 let pv = if is_local { Pv::OtherHandle } else { Pv::OnAnotherNode };
@@ -245,16 +250,21 @@ impl Attempt<'_> {
     }
 }
 
-/// Who else has a handle, with the name of one such PV.
-fn use_of_handle(state: &State, entry: &Entry, handle: &SmolStr) -> (HandleUse, Option<SmolStr>) {
+/// Who else has a volume, by either of its handles, with the name of one such PV.
+fn use_of_handle(
+    state: &State,
+    entry: &Entry,
+    handles: [&SmolStr; 2],
+) -> (HandleUse, Option<SmolStr>) {
     let is_other = |name: &&SmolStr| **name != entry.volume_name;
-    if let Some(name) = state.provisioner.journal.handle_owner(handle).filter(is_other) {
+    let mut owners =
+        handles.iter().filter_map(|handle| state.provisioner.journal.handle_owner(handle));
+    if let Some(name) = owners.find(is_other) {
         return (HandleUse::Taken, Some(name.clone()));
     }
     let mut found = (HandleUse::Free, None);
-    for pv in
-        state.cache.indexes.volumes_by_handle.get(handle).filter(|pv| is_other(&pv.meta.name()))
-    {
+    let pvs = handles.iter().flat_map(|handle| state.cache.indexes.volumes_with_handle(handle));
+    for pv in pvs.filter(|pv| is_other(&pv.meta.name())) {
         // The binder may not have released the PV of an earlier claim of this name yet.
         let is_left = pv.phase == VolumePhase::Released
             || pv

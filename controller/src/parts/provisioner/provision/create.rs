@@ -313,8 +313,11 @@ impl<'a> Attempt<'a> {
                 job.context.events.write(EventReason::Provisioning.on_claim(&entry.claim, message));
             }
         };
-        let mut call = pin!(job.call_with_timeout(self.timeout, |driver, timeout| {
-            driver.create_volume(entry.to_csi(secrets), timeout)
+        let mut call = pin!(job.call_with_timeout(self.timeout, async |driver, timeout| {
+            driver
+                .migrated(entry.volume.in_tree)
+                .create_volume(entry.to_csi(secrets), timeout)
+                .await
         }));
         let result = match tokio::time::timeout(SLOW_CALL, &mut call).await {
             Ok(result) => result.inspect_err(|_| announce()),

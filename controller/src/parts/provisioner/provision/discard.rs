@@ -8,7 +8,7 @@ use smol_str::SmolStr;
 use tracing::info;
 
 use super::create::Attempt;
-use crate::cache::Volume;
+use crate::cache::{Owner, Record, Volume};
 use crate::clients::cluster::ObjectKey;
 use crate::clients::driver::DriverError;
 use crate::model::journal::{Progress, Urgency};
@@ -36,18 +36,20 @@ impl Attempt<'_> {
         journal::sync(job, id).await?;
         let secrets = job.secret_or_none("provisioner", entry.secret()).await?;
         let namesake = job.fetch::<Volume>(&ObjectKey::cluster(&entry.volume_name)).await?;
-        let has_pv = namesake
-            .and_then(|volume| volume.csi)
-            .is_some_and(|csi| csi.handle == *handle)
-            || job.with(|state| state.cache.indexes.volumes_by_handle.get(handle).next().is_some());
+        // The handle of an in-tree PV need not resemble the reply's.
+        let is_this_volume = |pv: Volume| {
+            pv.has_handle(handle) || (pv.owner == Owner::InTree && pv.is_wanted(job.settings()))
+        };
+        let has_pv = namesake.is_some_and(is_this_volume)
+            || job.with(|state| state.cache.indexes.volumes_with_handle(handle).next().is_some());
         if !has_pv {
             let request = DeleteVolumeRequest { volume_id: handle.to_string(), secrets };
             let mut timeout = job.settings().config.provisioner.common.timeout;
             if is_urgent {
                 timeout = timeout.min(URGENT_TIMEOUT);
             }
-            let call = job.call_with_timeout(timeout, |driver, timeout| {
-                driver.delete_volume(request, timeout)
+            let call = job.call_with_timeout(timeout, async |driver, timeout| {
+                driver.migrated(entry.volume.in_tree).delete_volume(request, timeout).await
             });
             call.await.inspect_err(|error| self.deletion_failed(handle, error))?;
             info!(volume = %entry.volume_name, "discarded a volume that no claim can use");

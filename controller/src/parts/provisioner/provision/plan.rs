@@ -8,7 +8,10 @@ use smol_str::SmolStr;
 
 use super::give_up::Wanted;
 use super::{Draft, Standing, Step, consumer, contest, topology, trial};
+use crate::base::in_tree::InTreePlugin;
 use crate::cache::capability::csi_mode;
+use crate::cache::in_tree::Untranslatable;
+use crate::cache::settings::Settings;
 use crate::cache::{Binding, Claim, Class, Owner, SourceKind};
 use crate::clients::cluster::ObjectId;
 use crate::engine::events::EventReason;
@@ -157,11 +160,13 @@ fn refuse(claim: &Claim, problem: Problem) -> Halt {
 fn our_class<'a>(view: &View<'a>, claim: &Claim) -> Result<&'a Arc<Class>, Halt> {
     let name = claim.class.as_ref().ok_or(Halt::Idle)?;
     match view.class(name) {
-        Some(class) if class.owner == Owner::Us => Ok(class),
-        Some(class) if class.owner == Owner::InTree => Err(refuse(
-            claim,
-            Problem::new(Reason::InTreeVolume, format!("class {name} names the in-tree plugin")),
-        )),
+        Some(class)
+            if class.owner == Owner::InTree && view.settings.config.ignore_in_tree_volumes =>
+        {
+            let message = format!("class {name} {}", Untranslatable::Ignored);
+            Err(refuse(claim, Problem::new(Reason::InTreeVolume, message)))
+        }
+        Some(class) if class.owner != Owner::Other => Ok(class),
         None if claim.provisioner != Some(Owner::Other) => {
             Err(Halt::blocked(Reason::ClassMissing, format!("class {name} does not exist")))
         }
@@ -196,6 +201,9 @@ fn draft(view: &View, claim: &Arc<Claim>, class: &Class) -> Result<Draft, Proble
     let spec = class.spec.as_ref().map_err(|fault| {
         Problem::new(Reason::InvalidClass, format!("class {class_name}: {fault}"))
     })?;
+    if spec.is_in_tree {
+        suits_in_tree_class(settings, claim)?;
+    }
     if claim.has_selector {
         return Err(invalid(
             "spec.selector is set, and only an existing volume can match a selector",
@@ -236,6 +244,20 @@ fn draft(view: &View, claim: &Arc<Claim>, class: &Class) -> Result<Draft, Proble
         access_modes,
         topology: None,
     })
+}
+
+/// The Go provisioner fails these claims too, the first of them only after it has made the volume.
+fn suits_in_tree_class(settings: &Settings, claim: &Claim) -> Result<(), Problem> {
+    let lacking =
+        if claim.changes().wanted_attributes.is_some() && settings.attributes_classes.is_some() {
+            "a VolumeAttributesClass"
+        } else if claim.source.is_some() && settings.in_tree != Some(InTreePlugin::Portworx) {
+            "a data source"
+        } else {
+            return Ok(());
+        };
+    let message = format!("a claim of an in-tree class cannot have {lacking}");
+    Err(Problem::new(Reason::InTreeVolume, message))
 }
 
 /// Everything whose change could turn a failed attempt into a good one. Sources and attributes

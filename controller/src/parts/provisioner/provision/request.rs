@@ -80,6 +80,7 @@ pub(super) async fn prepare<'a>(job: &'a Job, draft: &Draft) -> Result<Prepared<
             read_only: settings.config.provisioner.controller_publish_readonly
                 && *claim.access_modes == [AccessMode::ReadOnlyMany],
             attributes_class_name,
+            in_tree: class.is_in_tree,
             secret_refs,
         },
         discard: None,

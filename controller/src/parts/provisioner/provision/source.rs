@@ -6,7 +6,7 @@ use smol_str::SmolStr;
 
 use super::Draft;
 use crate::cache::{
-    Claim, ClaimPhase, Finalizer, Snapshot, SnapshotContent, Source, SourceKind, Volume,
+    Claim, ClaimPhase, Finalizer, Owner, Snapshot, SnapshotContent, Source, SourceKind, Volume,
     VolumePhase,
 };
 use crate::clients::cluster::{ApiError, ErrorKind, ObjectKey, Query, Resource};
@@ -107,6 +107,9 @@ pub(super) fn check_clone(
         )),
         _ if !volume.is_claimed_by(&original.meta.id) => {
             invalid("names a volume that is bound to another claim")
+        }
+        _ if volume.owner == Owner::InTree => {
+            invalid("has an in-tree volume, which cannot be cloned")
         }
         None => invalid("is not a volume of this driver"),
         Some(csi) if csi.traits.mode != draft.claim.volume_mode => {

@@ -9,6 +9,7 @@ use super::fate::Suspicion;
 use super::source::{GrantSpec, check_clone, check_restore};
 use super::*;
 use crate::base::config::Config;
+use crate::base::in_tree::InTreePlugin;
 use crate::base::names::{CLONE_FINALIZER, SELECTED_NODE, SNAPSHOT_FINALIZER};
 use crate::cache::{Class, CsiNode, Node, Snapshot, SnapshotContent, SourceKind, Volume};
 use crate::clients::cluster::ObjectKey;
@@ -378,4 +379,31 @@ fn a_source_is_released_when_no_unbound_claim_copies_it() {
         fixture.delete::<Claim>(claim(json!({}))).standing(&release(SourceKind::Claim)),
         Some((Phase::Queued, Reason::AwaitingWorker))
     );
+}
+
+#[test]
+fn a_claim_of_an_in_tree_class_is_served_once_migrated_if_an_in_tree_pv_can_hold_it() {
+    use InTreePlugin::{Cinder, Portworx};
+    let copy = || json!({ "dataSource": { "kind": "PersistentVolumeClaim", "name": "other" } });
+    let cases = [
+        (Cinder, false, json!({}), "NotHandedOver"),
+        (Cinder, true, json!({}), "create"),
+        (Cinder, true, json!({ "volumeAttributesClassName": "gold" }), "InTreeVolume"),
+        (Cinder, true, copy(), "InTreeVolume"),
+        (Portworx, true, copy(), "create"),
+    ];
+    for (plugin, is_migrated, spec, expected) in cases {
+        let mut settings = migrated_settings(plugin);
+        settings.capabilities.topology = false;
+        let annotations = json!({
+            "volume.kubernetes.io/storage-provisioner": plugin.provisioner(),
+            "pv.kubernetes.io/migrated-to": is_migrated.then_some(&settings.driver),
+        });
+        let mut fixture = Fixture::with_settings(settings);
+        fixture.put::<Class>(class(json!({ "provisioner": plugin.provisioner() })));
+        fixture.put::<Claim>(claim(
+            json!({ "metadata": { "annotations": annotations }, "spec": spec }),
+        ));
+        assert_starts(&planned(&fixture), expected);
+    }
 }

@@ -9,10 +9,13 @@ use k8s_openapi::api::core::v1::{
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use prost::Message;
+use serde::Deserialize;
+use smol_str::SmolStr;
 
+use crate::base::in_tree::InTreePlugin;
 use crate::base::names;
 use crate::cache::settings::Settings;
-use crate::cache::{ReclaimPolicy, SecretKind, VolumeMode};
+use crate::cache::{ReclaimPolicy, Record, SecretKind, Volume, VolumeMode, WireVolume, in_tree};
 use crate::clients::cluster::{ApiError, ErrorKind, Resource};
 use crate::model::journal::Entry;
 use crate::model::queue::Failure;
@@ -27,11 +30,13 @@ pub(super) enum Fault {
     NotCopied,
     /// The reply does not fit in a PV.
     TooLarge,
+    /// The reply has no in-tree form, for this reason.
+    Untranslatable(&'static str),
 }
 
 impl Fault {
     /// A size of 0 means unknown.
-    pub fn of(entry: &Entry, volume: &chandler_csi::Volume) -> Option<Self> {
+    pub fn of(settings: &Settings, entry: &Entry, volume: &chandler_csi::Volume) -> Option<Self> {
         if volume.capacity_bytes != 0 && volume.capacity_bytes < entry.request.required_bytes {
             Some(Self::TooSmall)
         } else if entry.request.content.is_some() && volume.content_source.is_none() {
@@ -39,7 +44,7 @@ impl Fault {
         } else if volume.encoded_len() > MAX_REPLY_BYTES {
             Some(Self::TooLarge)
         } else {
-            None
+            in_tree_object(settings, entry, volume, None)?.err().map(Self::Untranslatable)
         }
     }
 
@@ -58,16 +63,28 @@ impl Fault {
                 "the reply to CreateVolume takes {} bytes with its volume_context, which no PersistentVolume can hold",
                 volume.encoded_len()
             ),
+            Self::Untranslatable(why) => {
+                format!("the reply to CreateVolume makes no in-tree PersistentVolume: {why}")
+            }
         }
     }
 }
 
 /// Why a PV could not be written. If the field at fault came from the driver, the driver is blamed.
 pub(super) fn refusal(error: ApiError) -> Failure {
-    const FROM_REPLY: [&str; 4] =
-        ["spec.nodeAffinity", "spec.csi.volumeHandle", "spec.csi.volumeAttributes", "too large"];
+    const FROM_REPLY: [&str; 5] = [
+        "metadata.labels: Invalid",
+        "spec.nodeAffinity",
+        "spec.csi.volumeHandle",
+        "spec.csi.volumeAttributes",
+        "too large",
+    ];
     let text = error.to_string();
-    if error.kind != ErrorKind::Forbidden && FROM_REPLY.iter().any(|field| text.contains(field)) {
+    let names_source =
+        |plugin: InTreePlugin| text.contains(&format!("spec.{}.", plugin.source_field()));
+    let is_from_reply = FROM_REPLY.iter().any(|field| text.contains(field))
+        || InTreePlugin::ALL.into_iter().any(names_source);
+    if error.kind != ErrorKind::Forbidden && is_from_reply {
         let message = format!("the reply to CreateVolume makes no valid PersistentVolume: {text}");
         return Failure::new(Reason::BadDriverReply, message);
     }
@@ -75,7 +92,47 @@ pub(super) fn refusal(error: ApiError) -> Failure {
 }
 
 /// The PV to create. With `kept_because`, its policy is Retain whatever the class says.
+///
+/// An untranslatable reply gets a PV only once its claim is gone. That PV is in CSI form, in which
+/// the volume can still be reclaimed.
 pub(super) fn object(
+    settings: &Settings,
+    entry: &Entry,
+    volume: &chandler_csi::Volume,
+    kept_because: Option<&str>,
+) -> PersistentVolume {
+    match in_tree_object(settings, entry, volume, kept_because) {
+        Some(Ok(translated)) => translated,
+        _ => csi_object(settings, entry, volume, kept_because),
+    }
+}
+
+/// The handle that the cache will show for the PV. That of an in-tree PV can differ from the reply's.
+pub(super) fn cached_handle(
+    settings: &Settings,
+    entry: &Entry,
+    volume: &chandler_csi::Volume,
+) -> SmolStr {
+    let translated = || {
+        let object = in_tree_object(settings, entry, volume, None)?.ok()?;
+        let wire = WireVolume::deserialize(serde_json::to_value(object).ok()?).ok()?;
+        Some(Volume::fold(wire, settings).csi?.handle)
+    };
+    translated().unwrap_or_else(|| volume.volume_id.as_str().into())
+}
+
+/// `None` unless the entry's class is in-tree.
+fn in_tree_object(
+    settings: &Settings,
+    entry: &Entry,
+    volume: &chandler_csi::Volume,
+    kept_because: Option<&str>,
+) -> Option<Result<PersistentVolume, &'static str>> {
+    let plugin = settings.in_tree.filter(|_| entry.volume.in_tree)?;
+    Some(in_tree::translate_back(plugin, csi_object(settings, entry, volume, kept_because)))
+}
+
+fn csi_object(
     settings: &Settings,
     entry: &Entry,
     volume: &chandler_csi::Volume,

@@ -14,6 +14,7 @@ use tracing::info;
 
 use super::journal;
 use crate::base::config::Part;
+use crate::cache::in_tree::{Translation, Untranslatable};
 use crate::cache::{
     DeletionSecret, Finalizer, Owner, ReclaimPolicy, Secrets, Tokens, Volume, VolumePhase,
 };
@@ -32,11 +33,8 @@ pub enum Step {
 pub fn plan(view: &View, name: &SmolStr) -> Plan<Step> {
     let volume = view.volume(name).filter(|volume| volume.reclaimed_by_us).ok_or(Halt::Idle)?;
     let meta = &volume.meta;
-    if volume.owner == Owner::InTree {
-        let problem = Problem::new(
-            Reason::InTreeVolume,
-            "the volume is in in-tree form, so it is not attached, expanded or deleted",
-        );
+    if let Translation::Failed(why @ Untranslatable::Ignored) = volume.translation {
+        let problem = Problem::new(Reason::InTreeVolume, format!("the volume {why}"));
         return Err(Halt::announced(problem, |message| {
             EventReason::InTreeVolume.on_volume(&meta.id, message)
         }));
@@ -79,12 +77,15 @@ pub fn plan(view: &View, name: &SmolStr) -> Plan<Step> {
 }
 
 fn plan_deletion(view: &View, volume: &Arc<Volume>) -> Plan<Step> {
-    let (name, csi) = (volume.meta.name(), volume.csi.as_ref().ok_or(Halt::Idle)?);
     let refuse = |problem| {
         Halt::announced(problem, |message| {
             EventReason::VolumeFailedDelete.on_volume(&volume.meta.id, message)
         })
     };
+    if let Translation::Failed(why) = volume.translation {
+        return Err(refuse(Problem::new(why.reason(), format!("the volume {why}"))));
+    }
+    let (name, csi) = (volume.meta.name(), volume.csi.as_ref().ok_or(Halt::Idle)?);
     if let Some(attachment) = view.attachments(name).next()
         && view.settings.capabilities.publish
     {
@@ -171,8 +172,9 @@ async fn delete(job: &Job, known: &Volume, secret: Option<&ObjectKey>) -> Outcom
     let live =
         live.filter(|live| live.meta.has(Finalizer::Provisioner)).ok_or_else(Failure::stale)?;
     let volume_id = live.csi.as_ref().ok_or_else(Failure::stale)?.handle.to_string();
-    job.call(|driver, timeout| {
-        driver.delete_volume(DeleteVolumeRequest { volume_id, secrets }, timeout)
+    let request = DeleteVolumeRequest { volume_id, secrets };
+    job.call(async |driver, timeout| {
+        driver.migrated(live.owner == Owner::InTree).delete_volume(request, timeout).await
     })
     .await?;
     if !live.meta.terminating {

@@ -2,6 +2,7 @@ use chandler_crds::Phase;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::base::in_tree::InTreePlugin;
 use crate::base::names::{
     DELETION_SECRET_NAME, DELETION_SECRET_NAMESPACE, PROVISIONED_BY, RECOVERED,
 };
@@ -96,4 +97,24 @@ fn a_deletion_waits_for_the_detach_and_for_any_other_pv_of_the_same_volume() {
         fixture.delete::<Volume>(twin).standing(&key),
         Some((Phase::Queued, Reason::AwaitingWorker))
     );
+}
+
+#[test]
+fn an_in_tree_volume_is_deleted_only_if_it_was_provisioned_or_is_marked_as_migrated() {
+    let plugin = InTreePlugin::AwsEbs;
+    let provisioned = || json!({ PROVISIONED_BY: plugin.provisioner() });
+    let cases = [
+        ("vol-1", json!({}), "idle"),
+        ("vol-1", json!({ PROVISIONED_BY: "someone.else" }), "idle"),
+        ("vol-1", provisioned(), "delete"),
+        ("vol-1", json!({ "pv.kubernetes.io/migrated-to": plugin.rules().driver }), "delete"),
+        ("aws://zone/disk", provisioned(), "InvalidVolume: the volume has a volumeID"),
+    ];
+    for (id, annotations, expected) in cases {
+        let volume =
+            merged(in_tree_volume(plugin, json!({ "volumeID": id })), annotated(annotations));
+        let mut fixture = Fixture::with_settings(migrated_settings(plugin));
+        fixture.put::<Volume>(merged(volume, json!({ "status": { "phase": "Released" } })));
+        assert_starts(&planned(&fixture), expected);
+    }
 }
