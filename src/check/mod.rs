@@ -171,11 +171,11 @@ async fn check_cluster(options: &Options, env: &Environment) -> Result<Outcome> 
     }
 
     report.heading("In-tree objects:");
-    let overridden = swap.settings.controller.ignore_in_tree_volumes;
+    let are_ignored = swap.settings.controller.ignore_in_tree_volumes;
     match driver.as_deref().map(InTreePlugin::migrated_to) {
         None => report.problem("the driver's name is not known; give it with --driver"),
         Some(None) => report.line("None: this driver replaces no in-tree plugin."),
-        Some(Some(plugin)) => storage::in_tree(&live, plugin, overridden, &mut report).await?,
+        Some(Some(plugin)) => storage::in_tree(&live, plugin, are_ignored, &mut report).await?,
     }
     storage::journal(&live, namespace, driver.as_deref(), None, &mut report).await?;
     Ok(report.into())

@@ -37,48 +37,27 @@ pub(super) fn driver_of(
     })
 }
 
-/// `overridden` says whether Chandler is told to run in spite of such PVs.
+/// `are_ignored` says whether Chandler is told to leave such objects alone.
 pub(super) async fn in_tree(
     live: &ClusterReader,
     plugin: InTreePlugin,
-    overridden: bool,
+    are_ignored: bool,
     report: &mut Report,
 ) -> Result<()> {
     let names = |objects: Vec<Value>| -> Vec<String> {
         objects.iter().map(|object| manifest::name(object).to_owned()).collect()
     };
-    let is_in_tree = |volume: &Value| !volume["spec"][source_field(plugin)].is_null();
+    let is_in_tree = |volume: &Value| !volume["spec"][plugin.source_field()].is_null();
     let volumes = names(live.list("/api/v1/persistentvolumes", is_in_tree).await?);
     let uses_plugin = |class: &Value| class["provisioner"] == plugin.provisioner();
     let classes = names(live.list("/apis/storage.k8s.io/v1/storageclasses", uses_plugin).await?);
-    let count = volumes.len();
-    match count {
-        0 => report.line("No in-tree PVs."),
-        _ if overridden => {
-            report.line(format_args!("In-tree PVs that nothing will serve: {count}"))
-        }
-        _ => {
-            report.problem(format_args!("in-tree PVs, for which Chandler takes no Lease: {count}"))
-        }
-    }
-    report.list(&volumes);
-    if !classes.is_empty() {
-        report.line(format_args!("In-tree classes, whose new claims will wait: {}", classes.len()));
-        report.list(&classes);
+    let fate =
+        if are_ignored { "--ignore-in-tree-volumes leaves alone" } else { "Chandler serves" };
+    for (kind, names) in [("PVs", volumes), ("classes", classes)] {
+        report.line(format_args!("In-tree {kind}, which {fate}: {}", names.len()));
+        report.list(&names);
     }
     Ok(())
-}
-
-fn source_field(plugin: InTreePlugin) -> &'static str {
-    match plugin {
-        InTreePlugin::AwsEbs => "awsElasticBlockStore",
-        InTreePlugin::AzureDisk => "azureDisk",
-        InTreePlugin::AzureFile => "azureFile",
-        InTreePlugin::Cinder => "cinder",
-        InTreePlugin::GcePd => "gcePersistentDisk",
-        InTreePlugin::Portworx => "portworxVolume",
-        InTreePlugin::Vsphere => "vsphereVolume",
-    }
 }
 
 /// Lists the open entries. With `wait`, those that outlast it are a problem.

@@ -418,8 +418,10 @@ fn check_lists_in_tree_objects_and_open_journal_entries() -> Result<()> {
             let error = deploy::check(bed, &[&["--driver", DRIVER], args].concat()).await.err();
             anyhow::Ok(format!("{:#}", error.context("the check passed")?))
         };
-        let report = failure(&[]).await?;
-        for expected in ["PROBLEM: in-tree PVs", volume.name(), class.name(), "pvc-ours in ours"] {
+        let report = deploy::check(bed, &["--driver", DRIVER]).await?;
+        for expected in
+            ["PVs, which Chandler serves", volume.name(), class.name(), "pvc-ours in ours"]
+        {
             assert!(report.contains(expected), "no {expected} in {report}");
         }
         assert!(!report.contains("pvc-theirs"), "{report}");
