@@ -336,19 +336,21 @@ impl WireVolumeSpec {
         }
     }
 
-    /// Gives the spec the CSI source that stands for `source`.
+    /// Gives the spec the CSI source that stands for `source`. An ignored PV gets it too, so that
+    /// its volume is not deleted through another PV.
     fn translate(
         &mut self,
         source: Source,
         metadata: &WireMeta<ZoneLabels>,
         settings: &Settings,
     ) -> Result<(), Untranslatable> {
+        self.access_modes = source.access_modes(self.access_modes.clone());
+        let translated =
+            source.into_csi(metadata, self.claim_ref.as_ref()).map(|csi| self.csi = Some(csi));
         if settings.config.ignore_in_tree_volumes {
             return Err(Untranslatable::Ignored);
         }
-        self.access_modes = source.access_modes(self.access_modes.clone());
-        self.csi = Some(source.into_csi(metadata, self.claim_ref.as_ref())?);
-        Ok(())
+        translated
     }
 
     pub fn into_csi(self) -> Option<CsiVolume> {

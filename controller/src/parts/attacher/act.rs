@@ -204,7 +204,7 @@ impl Unpublish {
 
     fn report_given_up(&self, job: &Job, attachment: &Attachment, failure: &Failure) {
         let message = format!(
-            "The volume may still be published to {}, a former ID of node {}: {failure}",
+            "The volume may still be published to {}, as an earlier attach to node {} recorded: {failure}",
             sanitize(&self.publication.node_id, 256),
             attachment.node
         );

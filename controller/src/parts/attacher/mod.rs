@@ -52,7 +52,8 @@ pub struct Attach {
 #[derive(Debug)]
 pub struct Unpublish {
     publication: Publication,
-    /// Whether the node has had another ID since. The Go attacher does not make this call.
+    /// Whether the node has had another ID since, or an in-tree PV another zone or secret. The Go
+    /// attacher does not make this call.
     is_superseded: bool,
 }
 

@@ -6,10 +6,10 @@ use chandler_crds::Reason;
 use smol_str::SmolStr;
 
 use super::{Attach, Step, Unpublish, doubt};
-use crate::cache::in_tree::Translation;
+use crate::cache::in_tree::{Translation, handle};
 use crate::cache::topology::NodeProblem;
 use crate::cache::{
-    Attachment, AttachmentSource, CsiVolume, Finalizer, Publication, Volume, capability,
+    Attachment, AttachmentSource, CsiVolume, Finalizer, Owner, Publication, Volume, capability,
 };
 use crate::engine::{Halt, Plan, View, Work};
 use crate::model::queue::Problem;
@@ -101,19 +101,35 @@ fn attach(view: &View, attachment: &Arc<Attachment>) -> Result<Attach, Problem> 
 /// The calls that undo an attachment, the newest node ID first.
 fn unpublishes(view: &View, attachment: &Attachment) -> Result<Vec<Unpublish>, Problem> {
     let latest = node_id(view, &attachment.node).or(attachment.node_id.as_ref());
+    let mut all = publications(view, attachment)?;
+    for corrected in all.clone().iter().filter_map(|old| correction(view, attachment, old)) {
+        if !all.contains(&corrected) {
+            all.push(corrected);
+        }
+    }
     let mut calls = Vec::new();
-    for publication in publications(view, attachment)?.into_iter().rev() {
+    for publication in all.into_iter().rev() {
         // Where IDs are addresses, another node may have this one by now.
         let is_in_use = doubt::others(view, attachment, &publication.volume_handle)
             .iter()
             .any(|other| !other.meta.terminating && other.records(&publication.node_id));
         if !is_in_use {
-            let is_superseded = latest.is_some_and(|latest| *latest != publication.node_id);
+            let is_superseded = latest.is_some_and(|latest| *latest != publication.node_id)
+                || correction(view, attachment, &publication).is_some();
             calls.push(Unpublish { publication, is_superseded });
         }
     }
     calls.sort_by_key(|call| call.is_superseded);
     Ok(calls)
+}
+
+/// What a publication would be now, if that differs. An in-tree PV takes its zone from a label and
+/// its secret from annotations, and the driver may refuse the old ones for good.
+fn correction(view: &View, attachment: &Attachment, old: &Publication) -> Option<Publication> {
+    let (volume, csi) = source(view, attachment).ok()?;
+    let is_same_disk = handle::key(&csi.handle) == handle::key(&old.volume_handle);
+    let new = publication(csi, &old.node_id);
+    (volume?.owner == Owner::InTree && is_same_disk && new != *old).then_some(new)
 }
 
 /// Everything that may be published for an attachment, oldest first.
@@ -166,8 +182,8 @@ pub(super) fn source<'a>(
     let volume =
         view.volume(name).ok_or_else(|| problem(Reason::VolumeMissing, "does not exist"))?;
     match (&volume.csi, volume.translation) {
+        (_, Translation::Failed(why)) => Err(problem(why.reason(), &why.to_string())),
         (Some(csi), _) => Ok((Some(volume), csi)),
-        (None, Translation::Failed(why)) => Err(problem(why.reason(), &why.to_string())),
         (None, _) => Err(problem(Reason::InvalidVolume, "has no spec.csi of this driver")),
     }
 }

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::base::config::Part;
+use crate::base::in_tree::InTreePlugin;
 use crate::base::names::{NODE_ID, PUBLISHED};
 use crate::engine::{Lead, Takeover};
 use crate::model::queue::Key;
@@ -222,4 +223,63 @@ fn a_pv_keeps_the_finalizer_until_it_is_deleted_and_no_driver_has_it_attached() 
             .is_none()
     );
     assert!(fixture.delete::<Attachment>(foreign).standing(&key).is_some());
+}
+
+/// The calls that detach an in-tree PV, after one publish to `id-a`.
+fn in_tree_detach(plugin: InTreePlugin, volume: Value, published: Value) -> Vec<Unpublish> {
+    let settings = migrated_settings(plugin);
+    let published = json!([merged(published, json!({ "nodeID": "id-a" }))]).to_string();
+    let change = json!({
+        "metadata": {
+            "finalizers": [settings.attacher_finalizer],
+            "annotations": { PUBLISHED: published, NODE_ID: "id-a" },
+        },
+        "spec": { "attacher": plugin.rules().driver },
+    });
+    let mut fixture = Fixture::with_settings(settings);
+    fixture.put::<Volume>(volume).put::<Attachment>(terminating(attachment(change)));
+    match plan(&fixture.view(), &"va".into()).map(|work| work.step) {
+        Ok(Step::Detach(_, calls)) => calls,
+        _ => panic!("{}", planned(&fixture)),
+    }
+}
+
+#[test]
+fn a_detach_follows_a_corrected_zone_label_but_not_another_disk() {
+    let plugin = InTreePlugin::GcePd;
+    let handle = |zone| format!("projects/UNSPECIFIED/zones/{zone}/disks/d");
+    let cases = [
+        ("d", "a-b-c", vec![(handle("a-b-c"), false)]),
+        ("d", "a-b-d", vec![(handle("a-b-d"), false), (handle("a-b-c"), true)]),
+        ("other", "a-b-d", vec![(handle("a-b-c"), false)]),
+    ];
+    for (disk, zone, expected) in cases {
+        let labels = json!({ "metadata": { "labels": { "topology.kubernetes.io/zone": zone } } });
+        let volume = merged(in_tree_volume(plugin, json!({ "pdName": disk })), labels);
+        let calls = in_tree_detach(plugin, volume, json!({ "volumeHandle": handle("a-b-c") }));
+        let calls: Vec<_> = calls
+            .iter()
+            .map(|call| (call.publication.volume_handle.to_string(), call.is_superseded))
+            .collect();
+        assert_eq!(calls, expected);
+    }
+}
+
+#[test]
+fn a_detach_follows_a_replaced_portworx_secret() {
+    let plugin = InTreePlugin::Portworx;
+    let annotations = json!({
+        "openstorage.io/auth-secret-namespace": "ns",
+        "openstorage.io/auth-secret-name": "new",
+    });
+    let volume = merged(
+        in_tree_volume(plugin, json!({ "volumeID": "v" })),
+        json!({ "metadata": { "annotations": annotations } }),
+    );
+    let old = json!({ "volumeHandle": "v", "secretRef": { "namespace": "ns", "name": "old" } });
+    let calls: Vec<_> = in_tree_detach(plugin, volume, old)
+        .into_iter()
+        .map(|call| (call.publication.secret_ref.unwrap().to_string(), call.is_superseded))
+        .collect();
+    assert_eq!(calls, [("ns/new".to_owned(), false), ("ns/old".to_owned(), true)]);
 }

@@ -55,6 +55,12 @@ pub fn plan(view: &View, name: &SmolStr) -> Plan<Step> {
                 format!("volume {name} was recovered after its claim was gone"),
             ));
         }
+        // This is refused, and a finalizer would only keep an administrator from removing the PV.
+        (ReclaimPolicy::Delete, false)
+            if !meta.terminating && volume.is_due_for_deletion() && volume.csi.is_none() =>
+        {
+            plan_deletion(view, volume)?
+        }
         (ReclaimPolicy::Delete, false)
             if !meta.terminating
                 && (volume.phase == VolumePhase::Bound || volume.is_due_for_deletion()) =>
@@ -166,11 +172,7 @@ async fn delete(job: &Job, known: &Volume, secret: Option<&ObjectKey>) -> Outcom
     let secrets = job.secret_or_none("provisioner", secret).await?;
     // The last thing before the call: an administrator's rescue must beat a stale cache.
     let live = job.fetch::<Volume>(known.meta.key()).await?;
-    let live = live.filter(|live| {
-        live.meta.id == known.meta.id && live.claim == known.claim && live.is_due_for_deletion()
-    });
-    let live =
-        live.filter(|live| live.meta.has(Finalizer::Provisioner)).ok_or_else(Failure::stale)?;
+    let live = live.filter(|live| is_as_planned(known, live)).ok_or_else(Failure::stale)?;
     let volume_id = live.csi.as_ref().ok_or_else(Failure::stale)?.handle.to_string();
     let request = DeleteVolumeRequest { volume_id, secrets };
     job.call(async |driver, timeout| {
@@ -183,4 +185,14 @@ async fn delete(job: &Job, known: &Volume, secret: Option<&ObjectKey>) -> Outcom
     job.edit_finalizer::<Volume>(FinalizerEdit::remove(&live.meta, Finalizer::Provisioner)).await?;
     info!("deleted");
     Ok(())
+}
+
+/// The plan looked for other PVs of the volume by its handle, which for an in-tree PV can change
+/// with a label or an annotation.
+fn is_as_planned(known: &Volume, live: &Volume) -> bool {
+    live.meta.id == known.meta.id
+        && live.csi.as_ref().map(|csi| &csi.handle) == known.csi.as_ref().map(|csi| &csi.handle)
+        && live.claim == known.claim
+        && live.is_due_for_deletion()
+        && live.meta.has(Finalizer::Provisioner)
 }

@@ -118,3 +118,47 @@ fn an_in_tree_volume_is_deleted_only_if_it_was_provisioned_or_is_marked_as_migra
         assert_starts(&planned(&fixture), expected);
     }
 }
+
+/// A released PV that the plugin provisioned.
+fn released_in_tree(plugin: InTreePlugin, source: Value) -> Value {
+    let provisioned = annotated(json!({ PROVISIONED_BY: plugin.provisioner() }));
+    let volume = merged(in_tree_volume(plugin, source), provisioned);
+    merged(volume, json!({ "status": { "phase": "Released" } }))
+}
+
+#[test]
+fn an_ignored_in_tree_pv_still_keeps_its_volume_from_being_deleted() {
+    let plugin = InTreePlugin::AwsEbs;
+    let mut settings = migrated_settings(plugin);
+    settings.config.ignore_in_tree_volumes = true;
+    let in_use = in_tree_volume(plugin, json!({ "volumeID": "aws://zone/vol-1" }));
+    let mut fixture = Fixture::with_settings(settings);
+    fixture
+        .put::<Volume>(merged(in_use, json!({ "metadata": { "name": "old" } })))
+        .put::<Volume>(released(json!({ "spec": { "csi": { "driver": plugin.rules().driver } } })));
+    assert_starts(
+        &planned(&fixture),
+        "InvalidVolume: its volumeHandle is also that of PersistentVolume old",
+    );
+}
+
+#[test]
+fn a_deletion_is_planned_again_if_a_label_has_changed_the_handle() {
+    let plugin = InTreePlugin::GcePd;
+    let mut fixture = Fixture::with_settings(migrated_settings(plugin));
+    let [known, same, moved] = ["a-b-c", "a-b-c", "a-b-d"].map(|zone| {
+        let labels = json!({ "metadata": { "labels": { "topology.kubernetes.io/zone": zone } } });
+        fixture.record::<Volume>(merged(released_in_tree(plugin, json!({ "pdName": "d" })), labels))
+    });
+    assert!(is_as_planned(&known, &same));
+    assert!(!is_as_planned(&known, &moved));
+}
+
+#[test]
+fn a_released_pv_that_cannot_be_translated_gets_no_finalizer() {
+    let plugin = InTreePlugin::AzureDisk;
+    let disk = json!({ "diskName": "d", "diskURI": "https://a/vhds/d", "kind": "Shared" });
+    let bare = merged(released_in_tree(plugin, disk), json!({ "metadata": { "finalizers": [] } }));
+    let mut fixture = Fixture::with_settings(migrated_settings(plugin));
+    assert_starts(&planned(fixture.put::<Volume>(bare)), "InvalidVolume: the volume has an azure");
+}
