@@ -54,7 +54,7 @@ IMAGE ?= localhost/chandler
 PROFILE ?= release
 BUILT = $(TARGET)/$(PROFILE:dev=debug)
 
-# Writes four image archives. TAG defaults to the version.
+# Writes five image archives. TAG defaults to the version.
 image:
 	$(STATIC) --profile $(PROFILE) --bin chandler --bin chandler-image
 	@$(BUILT)/chandler-image --binary $(BUILT)/chandler --repository $(IMAGE) $(TAG:%=--tag %) --output $(TARGET)/images

@@ -37,6 +37,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         .btree_map(".")
         .skip_debug(with_secrets)
         .build_transport(false)
+        // So that a new call adds no required method to a released trait.
+        .generate_default_stubs(true)
         .type_attribute(
             ".",
             r#"#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "snake_case"))]"#,

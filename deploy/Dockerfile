@@ -8,7 +8,7 @@ WORKDIR /src
 COPY . .
 RUN RUSTC_WORKSPACE_WRAPPER=/src/deploy/static-rustc cargo build --locked --release --bin chandler \
     && install -D target/release/chandler /image/chandler \
-    && for part in provisioner attacher resizer; do ln -s chandler /image/csi-$part; done
+    && for part in provisioner attacher resizer snapshotter; do ln -s chandler /image/csi-$part; done
 
 # The user stays 0, as in the Go sidecars' images: a driver that runs as root owns its socket.
 FROM scratch AS base
@@ -22,6 +22,9 @@ ENTRYPOINT ["/csi-attacher"]
 
 FROM base AS resizer
 ENTRYPOINT ["/csi-resizer"]
+
+FROM base AS snapshotter
+ENTRYPOINT ["/csi-snapshotter"]
 
 FROM base AS chandler
 ENTRYPOINT ["/chandler"]

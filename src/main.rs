@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::{env, fs, panic};
 
 use anyhow::Result;
-use chandler::flags::{self, Environment, Program, Request, Settings, Tuning};
+use chandler::flags::{self, Environment, ProgramName, Request, Settings, Tuning};
 use chandler::{check, logging, run};
 use chandler_crds::text::sanitize;
 use clap::Parser;
@@ -18,7 +18,7 @@ const USAGE: u8 = 2;
 
 fn main() -> ExitCode {
     let mut args = env::args_os().map(|arg| arg.to_string_lossy().into_owned());
-    let program = Program::from_path(&args.next().unwrap_or_default());
+    let program = ProgramName::from_path(&args.next().unwrap_or_default());
     let args: Vec<String> = args.collect();
     dispatch(program, &args, &Environment::current()).unwrap_or_else(|error| {
         writeln!(io::stderr(), "{program}: {}", record_cause(&error)).ok();
@@ -26,22 +26,24 @@ fn main() -> ExitCode {
     })
 }
 
-fn dispatch(program: Program, args: &[String], env: &Environment) -> Result<ExitCode> {
+fn dispatch(program: ProgramName, args: &[String], env: &Environment) -> Result<ExitCode> {
     match (program, args) {
-        (Program::Chandler, [command]) if command == "crds" => print(&chandler::crds()?),
-        (Program::Chandler, [command, ..]) if command == "check" => {
+        (ProgramName::Chandler, [command]) if command == "crds" => print(&chandler::crds()?),
+        (ProgramName::Chandler, [command, ..]) if command == "check" => {
             let outcome = check::run(&check::Options::parse_from(args), env)?;
             print(&outcome.text).map(|code| if outcome.passed { code } else { ExitCode::FAILURE })
         }
-        (Program::Chandler, [command, args @ ..]) if command == "hub" => {
+        (ProgramName::Chandler, [command, args @ ..]) if command == "hub" => {
             obey(program, flags::parse_hub(args, env)?, flags::hub_help, env)
         }
-        _ => obey(program, flags::parse_tuned(program, args, env)?, || flags::help(program), env),
+        _ => {
+            obey(program, flags::parse_tuned(program, args, env)?, || flags::help_of(program), env)
+        }
     }
 }
 
 fn obey(
-    program: Program,
+    program: ProgramName,
     (request, tuning): (Request, Option<Tuning>),
     help: impl Fn() -> String,
     env: &Environment,

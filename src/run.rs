@@ -12,7 +12,7 @@ use std::{fs, io, process};
 
 use anyhow::{Context, Result, anyhow, bail};
 use chandler_controller::config::Config;
-use chandler_controller::{ApiScope, Controller, Outbox, Reporter};
+use chandler_controller::{ApiScope, Controller, Outbox, Part, Reporter};
 use prometheus_client::registry::Registry;
 use tokio::runtime::{self, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
@@ -101,7 +101,11 @@ async fn serve(
     }
 
     let parts = match controller {
-        Some(_) => Vec::from_iter(config.parts.iter().map(|part| part.as_str())).join(","),
+        Some(_) => {
+            let snapshotter = tuning.snapshotter.as_ref().map(|_| Part::Snapshotter.as_str());
+            let parts = config.parts.iter().map(|part| part.as_str());
+            Vec::from_iter(parts.chain(snapshotter)).join(",")
+        }
         None => "hub".to_owned(),
     };
     let (version, namespace) = (env!("CARGO_PKG_VERSION"), config.namespace);
@@ -149,16 +153,24 @@ fn controller(
     registry: &mut Registry,
 ) -> Controller {
     // With no Lease to carry it, the address would only make the parts write an epoch for nobody.
-    if config.parts.iter().all(|&part| config.part(part).election.is_none()) {
+    let parts = config.parts.iter().map(|&part| config.part(part));
+    let mut parts = parts.chain(tuning.snapshotter.iter().map(|snapshotter| &snapshotter.common));
+    if parts.all(|part| part.election.is_none()) {
         config.api_address = None;
     }
-    let controller = Controller::new(config, client, outbox.map(Outbox::sinks), registry)
+    let mut controller = Controller::new(config, client, outbox.map(Outbox::sinks), registry)
         .with_event_refresh(tuning.event_refresh)
         .with_resize_timeout(tuning.resize_timeout)
         .with_modify_timeout(tuning.modify_timeout)
         .with_pool_metrics(tuning.pool_metrics);
+    if let Some(snapshotter) = &tuning.snapshotter {
+        controller = controller.with_snapshotter(snapshotter.clone());
+    }
     match outbox {
-        Some(outbox) => controller.with_pools(outbox.pools()).with_own_row(outbox.own_row()),
+        Some(outbox) => controller
+            .with_snapshot_rows(outbox.snapshots())
+            .with_pools(outbox.pools())
+            .with_own_row(outbox.own_row()),
         None => controller,
     }
 }

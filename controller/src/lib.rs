@@ -1,4 +1,4 @@
-//! Chandler's provisioner, attacher, resizer and capacity tracker.
+//! Chandler's provisioner, attacher, resizer, snapshotter and capacity tracker.
 //!
 //! The modules are layers, and each imports only from those below it: `live`, `runtime`, `parts`,
 //! `engine`, `model`, `cache`, `clients` and `base`. `docs/architecture.md` says what each one holds.
@@ -18,6 +18,7 @@ mod testing;
 pub use base::clock;
 pub use base::config;
 pub use base::in_tree;
+pub use base::part::Part;
 pub use cache::settings::DEFAULT_EVENT_REFRESH;
 pub use clients::driver;
 #[doc(hidden)]

@@ -1,4 +1,4 @@
-//! The status that Provisions and VolumeOperations share.
+//! The status that Provisions, VolumeOperations and SnapshotOperations share.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;

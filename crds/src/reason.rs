@@ -52,7 +52,7 @@ reasons! {
     ClassMissing: "The StorageClass does not exist."
         => "Create the class, or create the claim again with a class that exists.",
     SecretMissing: "A secret cannot be read."
-        => "Create the secret that the StorageClass or volume names, or grant the driver's service account get on it; Chandler's log has its name.",
+        => "Create the secret that the class, volume or snapshot names, or grant the driver's service account get on it; Chandler's log has its name.",
     SourceMissing: "The snapshot or claim to copy does not exist."
         => "Create the source, or create the claim again with a source that exists.",
     SourceNotReady: "The snapshot or claim to copy is not ready."
@@ -123,6 +123,18 @@ reasons! {
         => "Look for it in the backend, and delete it only if no PersistentVolume in any cluster uses it. This row goes by itself.",
     AwaitingTrial: "The figures cannot tell whether all of a pod's claims fit, so the driver is asked for all before any gets a PersistentVolume."
         => "Wait until the next retry time; kubectl get provisions shows the pod's other claims.",
+    SnapshotClassMissing: "The snapshot's class does not exist."
+        => "Ask an administrator to create the class, or take the snapshot again with a class that exists.",
+    InvalidSnapshot: "The snapshot's class or content has a fault."
+        => "Ask an administrator to correct what the message names, or take the snapshot again with another class.",
+    SnapshotMissing: "The driver does not find the snapshot."
+        => "Ask an administrator to compare the content's handle with the backend.",
+    Uploading: "The snapshot has been taken, and the driver is still processing it."
+        => "Wait; the driver is asked again at the next retry time.",
+    AwaitingGroup: "The snapshot belongs to a group snapshot that is not ready."
+        => "Wait; kubectl get snapshotoperations shows the group. If it does not, ask an administrator to check the snapshot controller.",
+    AwaitingRelease: "The content is being deleted, and the snapshot controller has not released it."
+        => "Delete the snapshot too. If it is gone already, an administrator can release the content with the annotation that the message names.",
     NoClass: "The claim names no StorageClass, the cluster has no default, and no PersistentVolume matches."
         => "Create the claim again with a class from kubectl get storageclass, or ask an administrator to mark one as the default.",
     NoMatchingVolume: "The claim can only bind an existing PersistentVolume, and none matches."

@@ -17,3 +17,10 @@ pub use generated::{
     volume_capability::access_mode::Mode as AccessMode, *,
 };
 pub use redact::SecretValues;
+
+// These two are plain numbers because the enums that they belong to were released without them.
+
+/// The controller capability `LIST_SNAPSHOTS`.
+pub const LIST_SNAPSHOTS: i32 = 6;
+/// The plugin service `GROUP_CONTROLLER_SERVICE`.
+pub const GROUP_CONTROLLER_SERVICE: i32 = 3;

@@ -89,5 +89,5 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [GROUP]
-    resources: [csistoragecapacities, provisions, storagecontrollers, storagepools, topologysegments, volumeoperations, workqueues]
+    resources: [csistoragecapacities, provisions, snapshotoperations, storagecontrollers, storagepools, topologysegments, volumeoperations, workqueues]
     verbs: [get, list, watch]

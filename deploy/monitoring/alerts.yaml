@@ -61,7 +61,7 @@ groups:
             or sum by (namespace, job) (increase(chandler_possible_leaks_total[1h])) > 0
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.job }} gave up a request that may have left a volume behind."
+          summary: "{{ $labels.job }} gave up a request that may have left a volume or a snapshot behind."
       - alert: ChandlerJournalUnavailable
         expr: min by (namespace, job) (chandler_journal_available) == 0
         for: 15m

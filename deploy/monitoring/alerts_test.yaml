@@ -131,7 +131,7 @@ tests:
         exp_alerts: &leak
           - exp_labels: {severity: warning, namespace: storage, job: disk}
             exp_annotations:
-              summary: disk gave up a request that may have left a volume behind.
+              summary: disk gave up a request that may have left a volume or a snapshot behind.
       - {alertname: ChandlerPossibleLeak, eval_time: 60m, exp_alerts: *leak}
       - {alertname: ChandlerPossibleLeak, eval_time: 75m}
 

@@ -84,6 +84,28 @@ rules:
     resources: [secrets]
     verbs: [get]
 ---
+# For the snapshotter, on top of the first two.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: chandler-snapshotter
+rules:
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotclasses]
+    verbs: [list, watch]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotcontents, volumesnapshotcontents/status]
+    verbs: [patch]
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshotclasses, volumegroupsnapshotcontents]
+    verbs: [list, watch]
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshots, volumegroupsnapshotcontents]
+    verbs: [get]
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshotcontents, volumegroupsnapshotcontents/status]
+    verbs: [patch]
+---
 # For --cluster-wide, and for a hub, which needs no other ClusterRole.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

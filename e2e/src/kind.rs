@@ -80,6 +80,9 @@ kinds! {
     CSI_NODE = Prefixed "storage.k8s.io/v1" "CSINode" "csinodes";
     SNAPSHOT = Namespaced "snapshot.storage.k8s.io/v1" "VolumeSnapshot" "volumesnapshots";
     SNAPSHOT_CONTENT = Prefixed "snapshot.storage.k8s.io/v1" "VolumeSnapshotContent" "volumesnapshotcontents";
+    SNAPSHOT_CLASS = Prefixed "snapshot.storage.k8s.io/v1" "VolumeSnapshotClass" "volumesnapshotclasses";
+    GROUP_CLASS = Prefixed "groupsnapshot.storage.k8s.io/v1" "VolumeGroupSnapshotClass" "volumegroupsnapshotclasses";
+    GROUP_CONTENT = Prefixed "groupsnapshot.storage.k8s.io/v1" "VolumeGroupSnapshotContent" "volumegroupsnapshotcontents";
     REFERENCE_GRANT = Namespaced "gateway.networking.k8s.io/v1beta1" "ReferenceGrant" "referencegrants";
     JOURNAL = Namespaced "chandler.dev/v1alpha1" "ProvisionJournal" "provisionjournals";
     LEASE = Namespaced "coordination.k8s.io/v1" "Lease" "leases";

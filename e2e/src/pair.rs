@@ -76,6 +76,7 @@ impl Bed {
             Sidecar::Provisioner => driver,
             Sidecar::Attacher => format!("external-attacher-leader-{driver}"),
             Sidecar::Resizer => format!("external-resizer-{driver}"),
+            Sidecar::Snapshotter => format!("external-snapshotter-leader-{driver}"),
         }
     }
 

@@ -98,6 +98,17 @@ impl Rest {
         Ok(stored)
     }
 
+    /// Creates an object, and then writes its status if that is a subresource.
+    pub async fn create_with_status(&self, object: Value) -> Result<Value> {
+        let (kind, status) = (Kind::of(&object)?, json!({"status": object["status"]}));
+        match self.create(object).await? {
+            stored if stored["status"].is_null() => {
+                self.patch_status(kind, stored.name(), status).await
+            }
+            stored => Ok(stored),
+        }
+    }
+
     /// Creates an object, or patches the one that has its name.
     pub async fn apply(&self, object: Value) -> Result<Value> {
         match self.create(object.clone()).await {

@@ -10,9 +10,10 @@ use serde::Deserialize;
 const READ: &str = "get list watch";
 const EVENTS: &str = "list watch create update patch";
 const STORAGE: &str = "storage.k8s.io";
+const GROUPS: &str = "groupsnapshot.storage.k8s.io";
 const SNAPSHOTS: &str = "snapshot.storage.k8s.io";
 
-/// One of the three Go sidecars, or Chandler under its name.
+/// One of the Go sidecars, or Chandler under its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sidecar {
     /// external-provisioner.
@@ -21,10 +22,12 @@ pub enum Sidecar {
     Attacher,
     /// external-resizer.
     Resizer,
+    /// external-snapshotter.
+    Snapshotter,
 }
 
 impl Sidecar {
-    /// All three.
+    /// The three that Chandler runs by default.
     pub const ALL: [Self; 3] = [Self::Provisioner, Self::Attacher, Self::Resizer];
 
     /// The executable's name.
@@ -33,6 +36,7 @@ impl Sidecar {
             Self::Provisioner => "csi-provisioner",
             Self::Attacher => "csi-attacher",
             Self::Resizer => "csi-resizer",
+            Self::Snapshotter => "csi-snapshotter",
         }
     }
 }
@@ -113,12 +117,19 @@ impl Rights {
         self
     }
 
+    /// Adds the snapshotter's role.
+    #[must_use]
+    pub fn snapshotter(self) -> Self {
+        self.with_roles(&["chandler-snapshotter"], DEFAULT_GROUP)
+    }
+
     /// What the sample roles of these sidecars grant, without their opt-in rules.
     pub fn stock(sidecars: &[Sidecar]) -> Self {
         let leases = "get list watch create update delete";
-        let common = Self::default()
-            .with("", "persistentvolumes", "get list watch patch")
-            .with_local("coordination.k8s.io", "leases", leases);
+        let mut common = Self::default().with_local("coordination.k8s.io", "leases", leases);
+        if sidecars != [Sidecar::Snapshotter] {
+            common = common.with("", "persistentvolumes", "get list watch patch");
+        }
         sidecars.iter().fold(common, |rights, sidecar| match sidecar {
             Sidecar::Provisioner => rights
                 .with("", "persistentvolumes", "create delete")
@@ -142,6 +153,17 @@ impl Rights {
                 .with("", "persistentvolumeclaims/status", "patch")
                 .with("", "events", EVENTS)
                 .with(STORAGE, "volumeattributesclasses", READ),
+            Sidecar::Snapshotter => rights
+                .with("", "events", EVENTS)
+                .with(SNAPSHOTS, "volumesnapshotclasses volumesnapshotcontents", READ)
+                .with(
+                    SNAPSHOTS,
+                    "volumesnapshotcontents volumesnapshotcontents/status",
+                    "update patch",
+                )
+                .with(GROUPS, "volumegroupsnapshotclasses volumegroupsnapshotcontents", READ)
+                .with(GROUPS, "volumegroupsnapshotcontents", "update patch")
+                .with(GROUPS, "volumegroupsnapshotcontents/status", "update patch"),
         })
     }
 

@@ -255,18 +255,21 @@ fn merge_flags(sidecars: &[(Part, Vec<Given>)], notes: &mut Vec<String>) -> Vec<
         let parts: Vec<_> = sidecars.iter().map(|(part, _)| part.as_str()).collect();
         args.push(format!("--controllers={}", parts.join(",")));
     }
-    for (_, flag) in scan::known(Program::Chandler) {
+    for (section, flag) in scan::known(Program::Chandler) {
         let is_list = matches!(flag.kind, Kind::List(_));
         let mut values: Vec<Given> = Vec::new();
         for (part, flags) in sidecars {
             let given = flags.iter().filter(|given| given.flag.name == flag.name);
             let skipped = if is_list { 0 } else { given.clone().count().saturating_sub(1) };
-            values.extend(given.skip(skipped).map(|g| Given { part: Some(*part), ..g.clone() }));
+            values.extend(
+                given.skip(skipped).map(|g| Given { part: Some((*part).into()), ..g.clone() }),
+            );
         }
         let Some(first) = values.first().map(shared) else { continue };
         let agree = values.iter().all(|given| given.value == first.value);
-        let all_give =
-            sidecars.iter().all(|(part, _)| values.iter().any(|g| g.part == Some(*part)));
+        let parts = sidecars.iter().map(|(part, _)| chandler_controller::Part::from(*part));
+        let mut takers = parts.filter(|part| section.parts.contains(part));
+        let all_give = takers.all(|part| values.iter().any(|g| g.part == Some(part)));
         match flag.effect {
             Effect::None => notes.push(format!("{first} is left out. {}", flag.help)),
             Effect::EachPart(_) if agree && all_give => args.push(first.to_string()),

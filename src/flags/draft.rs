@@ -6,21 +6,23 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use chandler_controller::DEFAULT_EVENT_REFRESH;
 use chandler_controller::config::{
-    Config, ElectionConfig, NodeDeployment, OwnerChain, Part, PublishConfig, RateLimit, Retry,
+    self, Config, ElectionConfig, NodeDeployment, OwnerChain, PartConfig, PublishConfig, RateLimit,
+    Retry, SnapshotterConfig,
 };
+use chandler_controller::{DEFAULT_EVENT_REFRESH, Part};
 
 use super::settings::{
     ApiSettings, Certificate, ClusterSettings, DEFAULT_PROBE_TIMEOUT, Endpoint, Environment,
     LogFormat, Note, Settings, Sharing, Tuning,
 };
-use super::{Error, Program, gates, value};
+use super::{Error, ProgramName, gates, value};
 
 /// The flags read so far. Those that depend on no other flag go straight into `config`.
 #[derive(Default)]
 pub(crate) struct Draft {
     pub(super) config: Config,
+    pub(super) snapshotter: SnapshotterConfig,
     pub(super) parts: Option<Vec<Part>>,
     pub(super) gates: BTreeMap<String, bool>,
     pub(super) kubeconfig: Option<PathBuf>,
@@ -43,12 +45,13 @@ pub(crate) struct Draft {
     each: BTreeMap<Part, PartDraft>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct PartDraft {
     /// Whether `--timeout` was given, even if with its default.
     pub has_timeout: bool,
     pub rate: RateDraft,
     pub default_fstype: String,
+    pub extra_create_metadata: bool,
     pub elects: bool,
     pub lease_namespace: Option<String>,
     pub election: ElectionConfig,
@@ -57,7 +60,7 @@ pub(super) struct PartDraft {
     pub verbosity: i32,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct RateDraft {
     pub qps: Option<f64>,
     /// 0 stands for the default, as in client-go.
@@ -102,23 +105,33 @@ impl Draft {
         self.each.entry(part).or_default()
     }
 
+    /// The settings that `part` has in common with the others.
+    pub(super) fn common(&mut self, part: Part) -> &mut PartConfig {
+        match part.in_config() {
+            Some(part) => self.config.part_mut(part),
+            None => &mut self.snapshotter.common,
+        }
+    }
+
     pub(super) fn finish(
         mut self,
-        program: Program,
+        program: ProgramName,
         env: &Environment,
     ) -> Result<(Settings, Tuning), Error> {
-        self.config.parts = self.choose_parts(program)?;
+        let parts = self.choose_parts(program)?;
+        self.config.parts = parts.iter().filter_map(|part| part.in_config()).collect();
         self.config.hostname = env.get("HOSTNAME").unwrap_or(&env.hostname).to_owned();
         let gated = gates::resolve(&self.gates, &mut self.notes);
         self.config.gates = gated.gates;
-        self.each.retain(|part, _| self.config.parts.contains(part));
-        for part in self.config.parts.clone() {
+        self.snapshotter.groups = gated.group_snapshots.unwrap_or(self.snapshotter.groups);
+        self.each.retain(|part, _| parts.contains(part));
+        for &part in &parts {
             self.finish_part(part, gated.release_on_exit, env)?;
         }
-        if self.config.parts.contains(&Part::Provisioner) {
+        if parts.contains(&Part::Provisioner) {
             self.config.capacity.publish = self.publish.finish(env)?;
-            self.config.node_deployment = self.per_node.finish(env)?;
         }
+        self.config.node_deployment = self.per_node.finish(env)?;
         let sharing = self.api.sharing()?;
         let api = self.finish_api(env)?;
         if self.health_port.is_some() && self.health_endpoint.is_some() {
@@ -143,42 +156,53 @@ impl Draft {
         Ok((settings, tuning))
     }
 
-    fn choose_parts(&mut self, program: Program) -> Result<Vec<Part>, Error> {
+    fn choose_parts(&mut self, program: ProgramName) -> Result<Vec<Part>, Error> {
+        let works_per_node = |part: &Part| matches!(part, Part::Provisioner | Part::Snapshotter);
         match (program, self.parts.take()) {
-            (Program::Sidecar(part), Some(parts)) if parts != [part] => {
+            (ProgramName::Sidecar(part), Some(parts)) if parts != [part] => {
                 refuse(format!("{program} runs the {part} alone; --controllers is for chandler"))
             }
-            (_, Some(parts)) if self.per_node.enabled && !parts.contains(&Part::Provisioner) => {
-                refuse("--node-deployment needs the provisioner among --controllers")
+            (_, Some(parts)) if self.per_node.enabled && !parts.iter().any(works_per_node) => {
+                refuse(
+                    "--node-deployment needs the provisioner or the snapshotter among --controllers",
+                )
             }
             (_, Some(parts)) => Ok(parts),
+            (ProgramName::Sidecar(part), None) => Ok(vec![part]),
             // The attacher and the resizer have no per-node mode: each instance would take every
             // volume.
             (_, None) if self.per_node.enabled => Ok(vec![Part::Provisioner]),
-            (_, None) => Ok(program.parts()),
+            (_, None) => Ok(config::Part::ALL.map(Part::from).into()),
         }
     }
 
     fn finish_part(&mut self, part: Part, release: bool, env: &Environment) -> Result<(), Error> {
-        let draft = self.each.entry(part).or_default();
-        let fstype = draft.default_fstype.clone();
+        let draft = self.part(part).clone();
         match (part, self.resizer_workers) {
-            (Part::Provisioner, _) => self.config.provisioner.default_fstype = fstype,
-            (Part::Attacher, _) => self.config.attacher.default_fstype = fstype,
+            (Part::Provisioner, _) => {
+                self.config.provisioner.default_fstype = draft.default_fstype;
+                self.config.provisioner.extra_create_metadata = draft.extra_create_metadata;
+            }
+            (Part::Attacher, _) => self.config.attacher.default_fstype = draft.default_fstype,
             (Part::Resizer, Some(workers)) => self.config.resizer.common.workers = workers,
-            (Part::Resizer, None) => {}
+            (Part::Snapshotter, _) => {
+                self.snapshotter.extra_create_metadata = draft.extra_create_metadata;
+            }
+            _ => {}
         }
-        let common = self.config.part_mut(part);
-        common.rate_limit = draft.rate.finish(10);
+        self.common(part).rate_limit = draft.rate.finish(10);
         if !draft.elects {
             return Ok(());
+        }
+        if self.per_node.enabled && part == Part::Snapshotter {
+            return refuse("the snapshotter cannot have --leader-election with --node-deployment");
         }
         check_timings(&draft.election)?;
         // `NAMESPACE` is ignored here, because the Go sidecar must find the same Lease.
         let namespace = (draft.lease_namespace.as_deref().or(env.get("POD_NAMESPACE")))
             .or(env.account_namespace.as_deref())
             .unwrap_or("default");
-        common.election = Some(ElectionConfig {
+        self.common(part).election = Some(ElectionConfig {
             namespace: namespace.to_owned(),
             release_on_exit: release,
             ..draft.election.clone()
@@ -203,6 +227,10 @@ impl Draft {
         };
         let on_every_address = self.health_port.map(|port| Endpoint { host: None, port });
         Tuning {
+            snapshotter: self
+                .each
+                .contains_key(&Part::Snapshotter)
+                .then(|| self.snapshotter.clone()),
             event_refresh: self.event_refresh.unwrap_or(DEFAULT_EVENT_REFRESH),
             resize_timeout: choose("--resize-timeout", self.resize_timeout),
             modify_timeout: choose("--modify-timeout", self.modify_timeout),
@@ -259,9 +287,10 @@ impl Draft {
 
     /// `KUBECONFIG` overrides `--kubeconfig` only under the name `csi-provisioner`, because only
     /// that Go sidecar lets it.
-    fn cluster(&self, program: Program, env: &Environment) -> ClusterSettings {
+    fn cluster(&self, program: ProgramName, env: &Environment) -> ClusterSettings {
         let listed = env.kubeconfigs();
-        let variable_wins = program == Program::Sidecar(Part::Provisioner) && !listed.is_empty();
+        let variable_wins =
+            program == ProgramName::Sidecar(Part::Provisioner) && !listed.is_empty();
         let kubeconfigs = match &self.kubeconfig {
             Some(path) if !variable_wins => vec![path.clone()],
             _ => listed,

@@ -1,6 +1,6 @@
 //! What a row of the flag table says.
 
-use chandler_controller::config::Part;
+use chandler_controller::Part;
 
 use super::draft::Draft;
 use super::value::{self, Parsed};

@@ -10,6 +10,7 @@ use super::settings::Note;
 pub(super) struct Gated {
     pub gates: Gates,
     pub release_on_exit: bool,
+    pub group_snapshots: Option<bool>,
 }
 
 pub(super) struct Gate {
@@ -38,6 +39,12 @@ pub(super) const GATES: &[Gate] = &[
         default: "on",
         help: "Notes the old size on a PV whose file system has yet to grow.",
         set: |g, on| g.gates.annotate_fs_resize = on,
+    },
+    Gate {
+        name: "CSIVolumeGroupSnapshot",
+        default: "on where served",
+        help: "Has the snapshotter take group snapshots, if the driver can.",
+        set: |g, on| g.group_snapshots = Some(on),
     },
     Gate {
         name: "CrossNamespaceVolumeDataSource",
@@ -78,7 +85,7 @@ pub(super) const GATES: &[Gate] = &[
 ];
 
 pub(super) fn resolve(given: &BTreeMap<String, bool>, notes: &mut Vec<Note>) -> Gated {
-    let mut gated = Gated { gates: Gates::default(), release_on_exit: true };
+    let mut gated = Gated { gates: Gates::default(), release_on_exit: true, group_snapshots: None };
     for gate in GATES {
         if let Some(on) = given.get(gate.name) {
             (gate.set)(&mut gated, *on);

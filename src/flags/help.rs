@@ -3,12 +3,12 @@
 use super::flag::Flag;
 use super::gates::GATES;
 use super::table::SECTIONS;
-use super::{Program, hub};
+use super::{Program, ProgramName, hub};
 
 const WIDTH: usize = 100;
 
 const COMMANDS: &str = "\
-Runs a CSI driver's provisioner, attacher and resizer in one process.
+Runs a CSI driver's provisioner, attacher and resizer in one process, and its snapshotter if asked.
 
 Usage:
   chandler [FLAGS]         Run beside the driver's controller
@@ -35,8 +35,9 @@ A shared flag applies to each part. With a part's name in front (`--attacher-tim
 ";
 
 const NAMES: &str = "\
-Started as `csi-provisioner`, `csi-attacher` or `csi-resizer`, the binary runs that part alone and
-refuses the flags of the other two. An unknown flag or a bad value ends the process with status 2.
+Started as `csi-provisioner`, `csi-attacher`, `csi-resizer` or `csi-snapshotter`, the binary runs
+that part alone and refuses the flags of the others. An unknown flag or a bad value ends the process
+with status 2.
 ";
 
 const VARIABLES: &[(&str, &str)] = &[
@@ -58,9 +59,14 @@ const VARIABLES: &[(&str, &str)] = &[
 
 /// The text of `--help`.
 pub fn help(program: Program) -> String {
+    help_of(program.into())
+}
+
+/// The same under any name.
+pub fn help_of(program: ProgramName) -> String {
     let mut text = match program {
-        Program::Chandler => format!("{COMMANDS}\n{SPELLINGS}{PER_PART}"),
-        Program::Sidecar(part) => {
+        ProgramName::Chandler => format!("{COMMANDS}\n{SPELLINGS}{PER_PART}"),
+        ProgramName::Sidecar(part) => {
             format!("Runs Chandler's {part} alone.\n\nUsage: {program} [FLAGS]\n\n{SPELLINGS}")
         }
     };

@@ -1,11 +1,11 @@
 //! The command line of `chandler hub`: those of `chandler`'s flags that need no driver.
 
-use chandler_controller::config::Part;
+use chandler_controller::Part;
 
 use super::draft::Draft;
 use super::flag::Flag;
 use super::settings::Sharing;
-use super::{Environment, Error, Program, Request, Tuning, scan};
+use super::{Environment, Error, ProgramName, Request, Tuning, scan};
 
 const DEFAULT_PORT: u16 = 8443;
 
@@ -42,7 +42,7 @@ pub(super) fn takes(flag: &Flag) -> bool {
 
 /// Like [`super::parse_tuned`], for the arguments that follow `chandler hub`.
 pub fn parse_hub(args: &[String], env: &Environment) -> Result<(Request, Option<Tuning>), Error> {
-    let scanned = scan::scan(Program::Chandler, args)?;
+    let scanned = scan::scan(ProgramName::Chandler, args)?;
     if let Some(given) = scanned.flags.iter().find(|it| it.part.is_some() || !takes(it.flag)) {
         let name = given.spelling().trim_start_matches('-').to_owned();
         return Err(Error::Unknown { name, hint: "chandler hub does not take it".to_owned() });
@@ -50,7 +50,7 @@ pub fn parse_hub(args: &[String], env: &Environment) -> Result<(Request, Option<
     // The hub's election has the settings of one part.
     let mut draft = Draft::default();
     (draft.parts, draft.api.port) = (Some(vec![Part::Provisioner]), DEFAULT_PORT);
-    let (request, mut tuning) = super::read(Program::Chandler, scanned, draft, env)?;
+    let (request, mut tuning) = super::read(ProgramName::Chandler, scanned, draft, env)?;
     if matches!(&request, Request::Run(settings) if settings.api.is_none()) {
         return Err(Error::Conflict("chandler hub needs a --secure-port above 0".to_owned()));
     }

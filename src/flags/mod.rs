@@ -19,8 +19,8 @@ pub(crate) mod value;
 use std::fmt;
 use std::path::Path;
 
-use chandler_controller::config::Part;
-pub use help::{help, hub_help, reference};
+use chandler_controller::{Part, config};
+pub use help::{help, help_of, hub_help, reference};
 pub use hub::parse_hub;
 pub(crate) use settings::Sharing;
 pub use settings::{
@@ -32,17 +32,51 @@ use draft::Draft;
 use flag::{Effect, Kind, Section};
 use scan::{Given, Scanned};
 
-/// The name that the binary was started under.
+/// The name that the binary was started under. [`ProgramName`] has `csi-snapshotter` too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Program {
     /// `chandler`, or any name that is not a sidecar's.
     Chandler,
     /// `csi-provisioner`, `csi-attacher` or `csi-resizer`.
-    Sidecar(Part),
+    Sidecar(config::Part),
 }
 
 impl Program {
     /// The program that a path to the binary stands for.
+    pub fn from_path(path: &str) -> Self {
+        match ProgramName::from_path(path) {
+            ProgramName::Sidecar(part) => part.in_config().map_or(Self::Chandler, Self::Sidecar),
+            ProgramName::Chandler => Self::Chandler,
+        }
+    }
+
+    /// The parts that it runs unless `--controllers` says otherwise.
+    pub(crate) fn parts(self) -> Vec<config::Part> {
+        match self {
+            Self::Chandler => config::Part::ALL.to_vec(),
+            Self::Sidecar(part) => vec![part],
+        }
+    }
+}
+
+impl fmt::Display for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        ProgramName::from(*self).fmt(f)
+    }
+}
+
+/// Any name that the binary may be started under.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ProgramName {
+    /// `chandler`, or any name that is not a sidecar's.
+    Chandler,
+    /// `csi-` and the name of a part.
+    Sidecar(Part),
+}
+
+impl ProgramName {
+    /// The name that a path to the binary stands for.
     pub fn from_path(path: &str) -> Self {
         let name = Path::new(path).file_name().and_then(|name| name.to_str());
         let part = name.and_then(|name| name.strip_prefix("csi-"));
@@ -50,19 +84,25 @@ impl Program {
         part.map_or(Self::Chandler, Self::Sidecar)
     }
 
-    pub(crate) fn parts(self) -> Vec<Part> {
-        match self {
-            Self::Chandler => Part::ALL.to_vec(),
-            Self::Sidecar(part) => vec![part],
-        }
+    fn can_run(self, part: Part) -> bool {
+        self == Self::Chandler || self == Self::Sidecar(part)
     }
 
     fn takes(self, section: &Section) -> bool {
-        self.parts().iter().any(|part| section.parts.contains(part))
+        section.parts.iter().any(|&part| self.can_run(part))
     }
 }
 
-impl fmt::Display for Program {
+impl From<Program> for ProgramName {
+    fn from(program: Program) -> Self {
+        match program {
+            Program::Chandler => Self::Chandler,
+            Program::Sidecar(part) => Self::Sidecar(part.into()),
+        }
+    }
+}
+
+impl fmt::Display for ProgramName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Chandler => f.write_str("chandler"),
@@ -124,15 +164,16 @@ pub fn parse(program: Program, args: &[String], env: &Environment) -> Result<Req
 /// Like [`parse`], but for a [`Request::Run`] also returns the flags that [`Settings`] has no field
 /// for.
 pub fn parse_tuned(
-    program: Program,
+    program: impl Into<ProgramName>,
     args: &[String],
     env: &Environment,
 ) -> Result<(Request, Option<Tuning>), Error> {
+    let program: ProgramName = program.into();
     read(program, scan::scan(program, args)?, Draft::default(), env)
 }
 
 fn read(
-    program: Program,
+    program: ProgramName,
     mut scanned: Scanned,
     mut draft: Draft,
     env: &Environment,
@@ -142,7 +183,7 @@ fn read(
     }
     for stray in scanned.stray {
         // The Go sidecars ignore stray arguments, so a chart that has one must keep working.
-        if program == Program::Chandler {
+        if program == ProgramName::Chandler {
             return Err(Error::Stray(stray));
         }
         draft.notes.push(Note::Warning(format!("argument {stray:?} is not a flag and is ignored")));

@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use chandler_controller::config::Part;
+use chandler_controller::Part;
 
 use super::flag::{Flag, Kind, Section};
 use super::table::SECTIONS;
-use super::{Error, Program};
+use super::{Error, ProgramName};
 
 /// A flag as it was given.
 #[derive(Clone)]
@@ -46,7 +46,8 @@ pub(crate) struct Scanned {
     pub help: bool,
 }
 
-pub(crate) fn scan(program: Program, args: &[String]) -> Result<Scanned, Error> {
+pub(crate) fn scan(program: impl Into<ProgramName>, args: &[String]) -> Result<Scanned, Error> {
+    let program = program.into();
     let mut scanned = Scanned::default();
     let mut args = args.iter();
     while let Some(arg) = args.next() {
@@ -85,15 +86,18 @@ fn split(body: &str) -> (&str, Option<&str>) {
 }
 
 /// The flags that `program` takes, in the table's order.
-pub(crate) fn known(program: Program) -> impl Iterator<Item = (&'static Section, &'static Flag)> {
+pub(crate) fn known(
+    program: impl Into<ProgramName>,
+) -> impl Iterator<Item = (&'static Section, &'static Flag)> {
+    let program: ProgramName = program.into();
     let sections = SECTIONS.iter().filter(move |section| program.takes(section));
     sections.flat_map(|section| section.flags.iter().map(move |flag| (section, flag)))
 }
 
-fn find(program: Program, name: &str) -> Option<Given> {
-    let prefixed = program
-        .parts()
+fn find(program: ProgramName, name: &str) -> Option<Given> {
+    let prefixed = Part::ALL
         .into_iter()
+        .filter(|&part| program.can_run(part))
         .find_map(|part| Some((Some(part), name.strip_prefix(part.as_str())?.strip_prefix('-')?)));
     let (part, name) = prefixed.unwrap_or((None, name));
     let (section, flag) = known(program).find(|(_, flag)| flag.name == name)?;
@@ -101,10 +105,10 @@ fn find(program: Program, name: &str) -> Option<Given> {
     fits.then(|| Given { section, flag, part, value: String::new() })
 }
 
-fn unknown(program: Program, name: &str) -> Error {
+fn unknown(program: ProgramName, name: &str) -> Error {
     let distances = known(program).map(|(_, flag)| (distance(name, flag.name), flag.name));
     let hint = match distances.min() {
-        _ if find(Program::Chandler, name).is_some() => format!("{program} does not take it"),
+        _ if find(ProgramName::Chandler, name).is_some() => format!("{program} does not take it"),
         Some((distance, near)) if distance * 3 <= name.len() => format!("did you mean --{near}?"),
         _ => "--help lists the flags".to_owned(),
     };

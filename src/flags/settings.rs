@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::{env, fmt, fs};
 
 use chandler_controller::DEFAULT_EVENT_REFRESH;
-use chandler_controller::config::Config;
+use chandler_controller::config::{Config, SnapshotterConfig};
 
 const NAMESPACE_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 
@@ -38,9 +38,11 @@ pub struct Settings {
 }
 
 /// The settings that [`Settings`] has no field for.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Tuning {
+    /// Set if the snapshotter is to run.
+    pub(crate) snapshotter: Option<SnapshotterConfig>,
     pub(crate) event_refresh: Duration,
     pub(crate) resize_timeout: Duration,
     pub(crate) modify_timeout: Duration,
@@ -69,6 +71,7 @@ impl Tuning {
     pub(crate) fn default_for(config: &Config) -> Self {
         let timeout = config.resizer.common.timeout;
         Self {
+            snapshotter: None,
             event_refresh: DEFAULT_EVENT_REFRESH,
             resize_timeout: timeout,
             modify_timeout: timeout,

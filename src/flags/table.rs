@@ -1,20 +1,26 @@
 //! Every flag. Parsing, `--help`, `chandler check` and `docs/flags.md` all read this table.
 
-use chandler_controller::config::Part;
+use chandler_controller::Part;
 
 use super::flag::Kind::{Duration, Integer, List, Switch, Text};
 use super::flag::{Flag, Section};
 use super::value::{self, boolean, count, duration, integer, optional, period};
 
-pub(crate) static SECTIONS: [Section; 12] = [
+pub(crate) static SECTIONS: [Section; 14] = [
     Section { title: "Process", parts: &Part::ALL, flags: PROCESS },
     Section { title: "Every part", parts: &Part::ALL, flags: SHARED },
     Section { title: "Leader election", parts: &Part::ALL, flags: ELECTION },
+    Section {
+        title: "Provisioner and snapshotter",
+        parts: &[Part::Provisioner, Part::Snapshotter],
+        flags: CREATING,
+    },
     Section { title: "Provisioner", parts: &[Part::Provisioner], flags: PROVISIONER },
     Section { title: "Provisioner: capacity", parts: &[Part::Provisioner], flags: CAPACITY },
     Section { title: "Provisioner: per-node mode", parts: &[Part::Provisioner], flags: PER_NODE },
     Section { title: "Attacher", parts: &[Part::Attacher], flags: ATTACHER },
     Section { title: "Resizer", parts: &[Part::Resizer], flags: RESIZER },
+    Section { title: "Snapshotter", parts: &[Part::Snapshotter], flags: SNAPSHOTTER },
     Section { title: "Live API", parts: &Part::ALL, flags: API },
     Section { title: "The driver's liveness probe", parts: &Part::ALL, flags: DRIVER_HEALTH },
     Section { title: "Logs, metrics and health", parts: &Part::ALL, flags: DIAGNOSTICS },
@@ -24,7 +30,7 @@ pub(crate) static SECTIONS: [Section; 12] = [
 const PROCESS: &[Flag] = &[
     Flag::process("controllers", Text("PARTS"), |d, v| value::parts(v).map(|x| d.parts = Some(x)))
         .default("provisioner,attacher,resizer")
-        .help("The parts to run. In per-node mode the default is the provisioner alone."),
+        .help("The parts to run; the snapshotter runs only if it is named. In per-node mode the default is the provisioner alone."),
     Flag::process("csi-address", Text("SOCKET"), |d, v| {
         value::socket(v).map(|x| d.config.csi_socket = x)
     })
@@ -54,22 +60,20 @@ const PROCESS: &[Flag] = &[
 const SHARED: &[Flag] = &[
     Flag::each("timeout", Duration, |d, p, v| {
         d.part(p).has_timeout = true;
-        period(v).map(|x| d.config.part_mut(p).timeout = x)
+        period(v).map(|x| d.common(p).timeout = x)
     })
-    .default("10s; attacher 15s")
+    .default("10s; attacher 15s; snapshotter 1m")
     .help("The deadline of one call to the driver."),
-    Flag::each("worker-threads", Integer, |d, p, v| {
-        count(v).map(|x| d.config.part_mut(p).workers = x)
-    })
-    .default("10; provisioner 100")
-    .help("How many operations of one type may call the driver at once."),
+    Flag::each("worker-threads", Integer, |d, p, v| count(v).map(|x| d.common(p).workers = x))
+        .default("10; provisioner 100")
+        .help("How many operations of one type may call the driver at once."),
     Flag::each("retry-interval-start", Duration, |d, p, v| {
-        period(v).map(|x| d.config.part_mut(p).retry.start = x)
+        period(v).map(|x| d.common(p).retry.start = x)
     })
     .default("1s")
     .help("The wait after a first failure. It doubles with each further one."),
     Flag::each("retry-interval-max", Duration, |d, p, v| {
-        period(v).map(|x| d.config.part_mut(p).retry.max = x)
+        period(v).map(|x| d.common(p).retry.max = x)
     })
     .default("5m")
     .help("The longest wait between attempts."),
@@ -116,6 +120,15 @@ const ELECTION: &[Flag] = &[
     .help("Labels that the leader puts on the Lease."),
 ];
 
+const CREATING: &[Flag] = &[
+    Flag::each("extra-create-metadata", Switch, |d, p, v| {
+        boolean(v).map(|x| d.part(p).extra_create_metadata = x)
+    })
+    .help("Tells the driver the names of the claim, its namespace and the PV, or of the snapshot, its namespace and its content."),
+    Flag::process("node-deployment", Switch, |d, v| boolean(v).map(|x| d.per_node.enabled = x))
+        .help("Serves only the volumes and snapshots of the node that NODE_NAME names."),
+];
+
 const PROVISIONER: &[Flag] = &[
     Flag::process("volume-name-prefix", Text("PREFIX"), |d, v| {
         value::volume_name_prefix(v).map(|x| d.config.provisioner.volume_name_prefix = x)
@@ -127,10 +140,6 @@ const PROVISIONER: &[Flag] = &[
     })
     .default("-1")
     .help("How many hex digits of the claim's UID a name takes; -1 takes the UID whole."),
-    Flag::process("extra-create-metadata", Switch, |d, v| {
-        boolean(v).map(|x| d.config.provisioner.extra_create_metadata = x)
-    })
-    .help("Tells CreateVolume the names of the claim, its namespace and the PV."),
     Flag::process("strict-topology", Switch, |d, v| {
         boolean(v).map(|x| d.config.provisioner.strict_topology = x)
     })
@@ -208,8 +217,6 @@ const CAPACITY: &[Flag] = &[
 ];
 
 const PER_NODE: &[Flag] = &[
-    Flag::process("node-deployment", Switch, |d, v| boolean(v).map(|x| d.per_node.enabled = x))
-        .help("Serves only the volumes of the node that NODE_NAME names."),
     Flag::process("node-deployment-immediate-binding", Switch, |d, v| {
         boolean(v).map(|x| d.per_node.immediate_binding = x)
     })
@@ -259,6 +266,39 @@ const RESIZER: &[Flag] = &[
         boolean(v).map(|x| d.config.resizer.extra_modify_metadata = x)
     })
     .help("Tells ControllerModifyVolume the names of the claim, its namespace and the PV."),
+];
+
+const SNAPSHOTTER: &[Flag] = &[
+    Flag::process("snapshot-name-prefix", Text("PREFIX"), |d, v| {
+        value::non_empty(v).map(|x| d.snapshotter.name_prefix = x)
+    })
+    .default("snapshot")
+    .help("What the names of snapshots in the backend start with."),
+    Flag::process("snapshot-name-uuid-length", Integer, |d, v| {
+        value::uuid_length(v).map(|x| d.snapshotter.name_uuid_length = x)
+    })
+    .default("-1")
+    .help("How many hex digits of the VolumeSnapshot's UID a name takes; -1 takes the UID whole."),
+    Flag::process("groupsnapshot-name-prefix", Text("PREFIX"), |d, v| {
+        value::text(v).map(|x| d.snapshotter.group_name_prefix = x)
+    })
+    .default("groupsnapshot")
+    .help("What the names of group snapshots in the backend start with."),
+    Flag::process("groupsnapshot-name-uuid-length", Integer, |d, v| {
+        value::uuid_length(v).map(|x| d.snapshotter.group_name_uuid_length = x)
+    })
+    .default("-1")
+    .help("How many hex digits of the VolumeGroupSnapshot's UID a name takes; -1 takes the UID whole."),
+    Flag::process("enable-volume-group-snapshots", Switch, |d, v| {
+        boolean(v).map(|x| d.snapshotter.groups = x)
+    })
+    .default("true")
+    .help("The older name of the feature gate CSIVolumeGroupSnapshot, which wins over it."),
+    Flag::process("snapshot-poll-interval", Duration, |d, v| {
+        period(v).map(|x| d.snapshotter.poll_interval = x)
+    })
+    .default("4s")
+    .help("The gap between questions to the driver about a snapshot that is not ready yet."),
 ];
 
 const API: &[Flag] = &[

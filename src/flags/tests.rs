@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use chandler_controller::config::{Config, RateLimit};
+use chandler_controller::config::{Config, Part, RateLimit, SnapshotterConfig};
 use proptest::prelude::*;
 
 use super::*;
@@ -13,7 +13,7 @@ fn tuned(line: &str) -> Result<(Request, Option<Tuning>), Error> {
         env.variables.insert(name.to_owned(), value.to_owned());
         words.next();
     }
-    let program = Program::from_path(words.next().unwrap());
+    let program = ProgramName::from_path(words.next().unwrap());
     parse_tuned(program, &words.map(str::to_owned).collect::<Vec<_>>(), &env)
 }
 
@@ -30,6 +30,12 @@ fn settings(line: &str) -> Settings {
 
 fn config(line: &str) -> Config {
     settings(line).controller
+}
+
+/// What the snapshotter would get from the same flags.
+fn snapshotter(line: &str) -> Option<SnapshotterConfig> {
+    let added = "--controllers=provisioner,snapshotter --snapshotter-leader-election=false";
+    tuned(&format!("{line} {added}")).unwrap().1?.snapshotter
 }
 
 fn timeouts(line: &str) -> [u64; 3] {
@@ -105,14 +111,14 @@ fn the_defaults_that_help_shows_are_the_real_ones() {
             if section.title.contains("node") { "--node-deployment" } else { "--secure-port=1" };
         let Some(default) = flag.default else { continue };
         let mut line = format!("{base} {mode}");
-        let unset = settings(&line);
+        let unset = (settings(&line), snapshotter(&line));
         for clause in default.split("; ") {
             line += &match clause.split_once(' ') {
                 Some((part, value)) => format!(" --{part}-{}={value}", flag.name),
                 None => format!(" --{}={clause}", flag.name),
             };
         }
-        assert_eq!(settings(&line), unset, "--{}", flag.name);
+        assert_eq!((settings(&line), snapshotter(&line)), unset, "--{}", flag.name);
     }
 }
 
@@ -154,6 +160,23 @@ fn a_sidecar_s_name_runs_its_part_alone() {
     assert_eq!(config("/csi-attacher -timeout 1m30s").parts, [Part::Attacher]);
     assert_eq!(config("chandler --controllers=resizer,attacher").parts, Part::ALL[1..]);
     assert_eq!(config("NODE_NAME=n chandler --node-deployment").parts, [Part::Provisioner]);
+}
+
+#[test]
+fn the_snapshotter_runs_only_when_it_is_named() {
+    let parts =
+        |line: &str| (config(line).parts.len(), tuned(line).unwrap().1.unwrap().snapshotter);
+    let usual = Some(SnapshotterConfig::default());
+    assert_eq!(parts("chandler --snapshot-name-prefix=x"), (3, None));
+    assert_eq!(parts("chandler --controllers=snapshotter,resizer"), (1, usual.clone()));
+    assert_eq!(parts("/csi-snapshotter --resync-period=1m"), (0, usual.clone()));
+    assert_eq!(parts("NODE_NAME=n csi-snapshotter --node-deployment"), (0, usual));
+
+    let line = "chandler --snapshotter-extra-create-metadata --timeout=5s \
+                --feature-gates=CSIVolumeGroupSnapshot=false";
+    let own = snapshotter(line).unwrap();
+    assert!(own.extra_create_metadata && !config(line).provisioner.extra_create_metadata);
+    assert_eq!((own.groups, own.common.timeout.as_secs()), (false, 5));
 }
 
 #[test]
@@ -217,6 +240,10 @@ fn a_refusal_names_its_cause() {
         ("csi-attacher --strict-topology", "csi-attacher does not take it"),
         ("chandler --attacher-strict-topology", "unknown flag --attacher-strict-topology"),
         ("csi-resizer --controllers=attacher", "runs the resizer alone"),
+        ("csi-snapshotter --strict-topology", "csi-snapshotter does not take it"),
+        ("csi-snapshotter --snapshot-name-prefix=", "must not be empty"),
+        ("csi-snapshotter --snapshot-name-uuid-length=33", "1 to 32"),
+        ("NODE_NAME=n csi-snapshotter --node-deployment --leader-election", "cannot have"),
         ("chandler --timeout", "--timeout needs a value"),
         ("chandler --attacher-timeout=10", "\"10\" for --attacher-timeout"),
         ("chandler --timeout=0", "above zero"),

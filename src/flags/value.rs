@@ -5,7 +5,8 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use chandler_controller::config::{Part, Scoring};
+use chandler_controller::Part;
+use chandler_controller::config::Scoring;
 
 use super::settings::{Endpoint, LogFormat};
 
@@ -143,6 +144,10 @@ pub(super) fn volume_name_prefix(text: &str) -> Parsed<String> {
     name(&format!("{text}-0")).map(|_| text.to_owned())
 }
 
+pub(super) fn non_empty(text: &str) -> Parsed<String> {
+    Some(text.to_owned()).filter(|text| !text.is_empty()).ok_or_else(|| "must not be empty".into())
+}
+
 pub(super) fn uuid_length(text: &str) -> Parsed<Option<usize>> {
     match integer::<i64>(text)? {
         -1 => Ok(None),
@@ -163,7 +168,7 @@ pub(super) fn page_size(text: &str) -> Parsed<i32> {
 pub(super) fn parts(text: &str) -> Parsed<Vec<Part>> {
     let names: Vec<_> = text.split(',').map(str::trim).collect();
     if !names.iter().all(|name| Part::ALL.iter().any(|part| part.as_str() == *name)) {
-        return Err("expected some of provisioner, attacher and resizer".to_owned());
+        return Err("expected some of provisioner, attacher, resizer and snapshotter".to_owned());
     }
     Ok(Part::ALL.into_iter().filter(|part| names.contains(&part.as_str())).collect())
 }

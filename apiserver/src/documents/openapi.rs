@@ -128,7 +128,8 @@ impl Operation<'_> {
 #[cfg(test)]
 mod tests {
     use chandler_crds::{
-        CSIStorageCapacity, Provision, StoragePool, TopologySegment, VolumeOperation, WorkQueue,
+        CSIStorageCapacity, Provision, SnapshotOperation, StoragePool, TopologySegment,
+        VolumeOperation, WorkQueue,
     };
 
     use super::*;
@@ -137,6 +138,7 @@ mod tests {
         let kinds = [
             Kind::of::<CSIStorageCapacity>,
             Kind::of::<Provision>,
+            Kind::of::<SnapshotOperation>,
             Kind::of::<StoragePool>,
             Kind::of::<TopologySegment>,
             Kind::of::<VolumeOperation>,

@@ -6,7 +6,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-/// One of the three sidecars that Chandler stands in for.
+/// One of the three parts that run by default. [`crate::Part`] has the snapshotter too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Part {
     /// Creates and deletes volumes, and tracks capacity.
@@ -280,6 +280,43 @@ impl Default for ResizerConfig {
             common: PartConfig::new(10, 10),
             handle_volume_inuse_error: true,
             extra_modify_metadata: false,
+        }
+    }
+}
+
+/// The snapshotter's settings, for [`crate::Controller::with_snapshotter`].
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct SnapshotterConfig {
+    /// What every part has.
+    pub common: PartConfig,
+    /// What the names of snapshots start with.
+    pub name_prefix: String,
+    /// How many hex digits of the VolumeSnapshot's UID a name takes; `None` takes the UID whole.
+    pub name_uuid_length: Option<usize>,
+    /// Whether group snapshots are served, where the driver and the cluster have them.
+    pub groups: bool,
+    /// What the names of group snapshots start with.
+    pub group_name_prefix: String,
+    /// As `name_uuid_length`, for group snapshots.
+    pub group_name_uuid_length: Option<usize>,
+    /// Whether a create is told the names of the snapshot and its content.
+    pub extra_create_metadata: bool,
+    /// The gap between questions about a snapshot that is not ready yet.
+    pub poll_interval: Duration,
+}
+
+impl Default for SnapshotterConfig {
+    fn default() -> Self {
+        Self {
+            common: PartConfig::new(60, 10),
+            name_prefix: "snapshot".to_owned(),
+            name_uuid_length: None,
+            groups: true,
+            group_name_prefix: "groupsnapshot".to_owned(),
+            group_name_uuid_length: None,
+            extra_create_metadata: false,
+            poll_interval: Duration::from_secs(4),
         }
     }
 }

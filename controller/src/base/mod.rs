@@ -5,3 +5,4 @@ pub mod config;
 pub mod digest;
 pub mod in_tree;
 pub mod names;
+pub mod part;

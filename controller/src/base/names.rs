@@ -5,6 +5,10 @@ pub const VOLUME_FINALIZER: &str = "external-provisioner.volume.kubernetes.io/fi
 pub const CLONE_FINALIZER: &str = "provisioner.storage.kubernetes.io/cloning-protection";
 pub const SNAPSHOT_FINALIZER: &str =
     "provisioner.storage.kubernetes.io/volumesnapshot-as-source-protection";
+pub const CONTENT_FINALIZER: &str =
+    "snapshot.storage.kubernetes.io/volumesnapshotcontent-bound-protection";
+pub const GROUP_CONTENT_FINALIZER: &str =
+    "groupsnapshot.storage.kubernetes.io/volumegroupsnapshotcontent-bound-protection";
 
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 pub const ALPHA_SELECTED_NODE: &str = "volume.alpha.kubernetes.io/selected-node";
@@ -24,6 +28,8 @@ pub const IDENTITY_ATTRIBUTE: &str = "storage.kubernetes.io/csiProvisionerIdenti
 
 /// On a VolumeAttachment: everything that was published for it, as JSON.
 pub const PUBLISHED: &str = "chandler.dev/published";
+/// On a snapshot's content: what else the driver has returned under its name, as JSON.
+pub const OTHER_SNAPSHOTS: &str = "chandler.dev/other-snapshots";
 /// On a PV that recovery wrote with policy Retain: why it did.
 pub const RECOVERED: &str = "chandler.dev/recovered";
 /// On a claim that a per-node instance has handed back: what its pod needs, as JSON.

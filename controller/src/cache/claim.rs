@@ -11,7 +11,7 @@ use super::intern::Intern;
 use super::meta::{Storage, WireMeta, non_empty, wire};
 use super::settings::Settings;
 use super::{AccessMode, Finalizer, Meta, Owner, Record, Refusal, Source, SourceKind, VolumeMode};
-use crate::base::config::Part;
+use crate::base::part::Part;
 use crate::clients::cluster::{ObjectKey, Resource};
 
 /// A claim of any driver, since its class may not exist yet.

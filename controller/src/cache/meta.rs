@@ -44,7 +44,7 @@ pub struct WireMeta<L: Default = IgnoredAny> {
     pub uid: Uid,
     pub resource_version: SmolStr,
     pub creation_timestamp: Option<SmolStr>,
-    pub deletion_timestamp: Option<IgnoredAny>,
+    pub deletion_timestamp: Option<SmolStr>,
     pub finalizers: Vec<SmolStr>,
     pub annotations: Annotations,
     pub labels: L,
@@ -98,6 +98,26 @@ pub struct Annotations {
     pub node_id: Option<SmolStr>,
     #[serde(rename = "snapshot.storage.kubernetes.io/allow-volume-mode-change")]
     pub allow_volume_mode_change: Option<SmolStr>,
+    #[serde(rename = "snapshot.storage.kubernetes.io/volumesnapshot-being-created")]
+    pub snapshot_creating: Option<IgnoredAny>,
+    #[serde(rename = "snapshot.storage.kubernetes.io/volumesnapshot-being-deleted")]
+    pub snapshot_released: Option<IgnoredAny>,
+    #[serde(rename = "snapshot.storage.kubernetes.io/deletion-secret-name")]
+    pub snapshot_secret_name: Option<SmolStr>,
+    #[serde(rename = "snapshot.storage.kubernetes.io/deletion-secret-namespace")]
+    pub snapshot_secret_namespace: Option<SmolStr>,
+    #[serde(rename = "groupsnapshot.storage.kubernetes.io/volumegroupsnapshot-being-created")]
+    pub group_creating: Option<IgnoredAny>,
+    #[serde(rename = "groupsnapshot.storage.kubernetes.io/volumegroupsnapshot-being-deleted")]
+    pub group_released: Option<IgnoredAny>,
+    #[serde(rename = "groupsnapshot.storage.kubernetes.io/deletion-secret-name")]
+    pub group_secret_name: Option<SmolStr>,
+    #[serde(rename = "groupsnapshot.storage.kubernetes.io/deletion-secret-namespace")]
+    pub group_secret_namespace: Option<SmolStr>,
+    #[serde(rename = "groupsnapshot.storage.k8s.io/volumeGroupSnapshotHandle")]
+    pub member_of: Option<IgnoredAny>,
+    #[serde(rename = "chandler.dev/other-snapshots")]
+    pub other_snapshots: Option<String>,
     #[serde(rename = "chandler.dev/published")]
     pub published: Option<String>,
     #[serde(rename = "chandler.dev/recovered")]
@@ -141,6 +161,8 @@ pub enum Finalizer {
     Attacher,
     CloneSource,
     SnapshotSource,
+    Content,
+    GroupContent,
 }
 
 /// Whose object this is.
@@ -153,8 +175,14 @@ pub enum Owner {
 }
 
 impl Finalizer {
-    const ALL: [Self; 4] =
-        [Self::Provisioner, Self::Attacher, Self::CloneSource, Self::SnapshotSource];
+    const ALL: [Self; 6] = [
+        Self::Provisioner,
+        Self::Attacher,
+        Self::CloneSource,
+        Self::SnapshotSource,
+        Self::Content,
+        Self::GroupContent,
+    ];
 
     pub fn name(self, settings: &Settings) -> &str {
         match self {
@@ -162,6 +190,8 @@ impl Finalizer {
             Self::Attacher => &settings.attacher_finalizer,
             Self::CloneSource => names::CLONE_FINALIZER,
             Self::SnapshotSource => names::SNAPSHOT_FINALIZER,
+            Self::Content => names::CONTENT_FINALIZER,
+            Self::GroupContent => names::GROUP_CONTENT_FINALIZER,
         }
     }
 }

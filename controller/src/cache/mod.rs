@@ -10,6 +10,7 @@ pub mod capability;
 mod capacity;
 mod claim;
 mod class;
+pub mod content;
 pub mod in_tree;
 mod index;
 mod intern;
@@ -23,6 +24,7 @@ mod scheduling;
 mod secrets;
 pub mod settings;
 mod snapshot;
+mod snapshot_class;
 mod source;
 mod table;
 #[cfg(test)]
@@ -36,6 +38,7 @@ pub use attachment::{Attachment, AttachmentSource, Publication};
 pub use capacity::{CsiDriver, Figures, Published};
 pub use claim::{Claim, ClaimPhase, ConditionType, ModifyStatus, ResizeStatus};
 pub use class::{Binding, Class, ClassSpec};
+pub use content::{Content, ContentKind, GroupContent, SingleContent};
 pub use index::Index;
 use index::RecordIndex;
 pub use intern::Intern;
@@ -49,6 +52,7 @@ pub use scheduling::NodeRules;
 pub use secrets::{SecretKind, Secrets, Tokens};
 use smol_str::SmolStr;
 pub use snapshot::{Snapshot, SnapshotContent};
+pub use snapshot_class::{GroupClass, SingleClass, SnapshotClass};
 pub use source::{Source, SourceKind};
 pub use table::{Awaited, Coverage, Table};
 pub use volume::{
@@ -73,6 +77,11 @@ pub trait Record: PartialEq + Sized + Send + Sync + 'static {
 
     fn fold(wire: Self::Wire, settings: &Settings) -> Self;
     fn meta(&self) -> &Meta;
+
+    /// [`Self::RESOURCE`], in the version that the cluster serves.
+    fn resource(_: &Settings) -> Resource {
+        Self::RESOURCE
+    }
 
     /// Whether this instance has a use for the object. One that it has not counts as deleted.
     fn is_wanted(&self, _: &Settings) -> bool {
@@ -169,9 +178,13 @@ tables! {
     csi_drivers: CsiDriver,
     csi_nodes: CsiNode,
     grants: Grant,
+    group_classes: GroupClass,
+    group_contents: GroupContent,
     journals: JournalObject,
     nodes: Node,
     pods: Pod,
+    single_classes: SingleClass,
+    single_contents: SingleContent,
     snapshots: Snapshot,
     volumes: Volume,
 }
@@ -185,6 +198,8 @@ pub struct Indexes {
     pub claims_by_class: Index<SmolStr, ObjectId>,
     /// Unbound claims of any driver, by what they copy.
     pub claims_by_source: Index<Source, ObjectKey>,
+    /// The names of this driver's contents, by the handles that they have or name.
+    pub contents_by_handle: Index<(ContentKind, SmolStr), SmolStr>,
     /// Pending pods, by the claims that they use.
     pub pods_by_claim: Index<ObjectKey, SmolStr>,
     /// The names of Available PVs of any driver, by their class.
@@ -211,6 +226,13 @@ impl Indexes {
 }
 
 impl Cache {
+    pub fn content(&self, kind: ContentKind, name: &SmolStr) -> Option<&Arc<Content>> {
+        match kind {
+            ContentKind::Single => self.single_contents.named(name).map(|record| &record.0),
+            ContentKind::Group => self.group_contents.named(name).map(|record| &record.0),
+        }
+    }
+
     /// Brings the indexes in line with a change that its table has just made.
     pub fn reindex(&mut self, change: &Change) {
         let indexes = &mut self.indexes;
@@ -228,6 +250,12 @@ impl Cache {
                     }
                     _ => None,
                 });
+            }
+            Change::SingleContent(delta) => {
+                indexes.contents_by_handle.update(delta, |record| record.0.index_pair());
+            }
+            Change::GroupContent(delta) => {
+                indexes.contents_by_handle.update(delta, |record| record.0.index_pair());
             }
             Change::Pod(delta) => indexes.pods_by_claim.update(delta, Pod::index_pairs),
             Change::Volume(delta) => {

@@ -164,13 +164,13 @@ impl Reference {
 
     fn resolve(&self, tokens: &Tokens) -> Result<ObjectKey, String> {
         let (namespace, name) = (self.namespace.resolve(tokens)?, self.name.resolve(tokens)?);
-        if namespace.len() > 63 || !is_dns_label(&namespace) {
+        if !is_namespace(&namespace) {
             return Err(format!(
                 "parameter {} does not give a valid namespace",
                 self.namespace.key
             ));
         }
-        if name.len() > 253 || !name.split('.').all(is_dns_label) {
+        if !is_secret_name(&name) {
             return Err(format!("parameter {} does not give a valid secret name", self.name.key));
         }
         Ok(ObjectKey::new(namespace, name))
@@ -217,6 +217,14 @@ impl Template {
         });
         pieces.collect()
     }
+}
+
+pub(super) fn is_namespace(text: &str) -> bool {
+    text.len() <= 63 && is_dns_label(text)
+}
+
+pub(super) fn is_secret_name(text: &str) -> bool {
+    text.len() <= 253 && text.split('.').all(is_dns_label)
 }
 
 fn is_dns_label(text: &str) -> bool {

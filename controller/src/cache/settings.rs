@@ -1,15 +1,18 @@
 //! What is fixed once the driver and the cluster have been asked.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use smol_str::SmolStr;
 
+use super::ContentKind;
 use super::topology::Segment;
-use crate::base::config::{Config, Part};
+use crate::base::config::{Config, PartConfig, SnapshotterConfig};
 use crate::base::in_tree::InTreePlugin;
-use crate::clients::cluster::{Resource, Uid};
-use crate::clients::driver::Capabilities;
+use crate::base::part::Part;
+use crate::clients::cluster::{GroupVersion, Resource, Uid};
+use crate::clients::driver::{Capabilities, SnapshotCapabilities};
 
 /// Half of the hour for which kube-apiserver keeps an event by default.
 pub const DEFAULT_EVENT_REFRESH: Duration = Duration::from_secs(30 * 60);
@@ -18,13 +21,17 @@ pub const DEFAULT_EVENT_REFRESH: Duration = Duration::from_secs(30 * 60);
 #[derive(Debug)]
 pub struct Settings {
     pub config: Config,
+    pub snapshotter: SnapshotterConfig,
     /// The driver's name.
     pub driver: SmolStr,
     pub capabilities: Capabilities,
+    pub snapshot_capabilities: SnapshotCapabilities,
     /// The configured parts that this driver can use.
     pub parts: Vec<Part>,
     /// The cluster's version of VolumeAttributesClass; `None` while the feature is off.
     pub attributes_classes: Option<Resource>,
+    /// The one thing that may change later on.
+    pub group_version: Arc<GroupVersion>,
     /// Set in per-node mode.
     pub node: Option<LocalNode>,
     /// The in-tree plugin that Kubernetes migrates to this driver, if there is one.
@@ -69,11 +76,15 @@ impl Settings {
             Part::Provisioner => capabilities.create_delete,
             Part::Attacher => true,
             Part::Resizer => resizes,
+            Part::Snapshotter => capabilities.snapshot,
         };
         let started = crate::base::clock::now();
         let node_suffix = node.as_ref().map(|node| format!("-{}", node.name)).unwrap_or_default();
         Self {
-            parts: config.parts.iter().copied().filter(usable).collect(),
+            parts: config.parts.iter().copied().map(Part::from).filter(usable).collect(),
+            snapshotter: SnapshotterConfig::default(),
+            snapshot_capabilities: SnapshotCapabilities::default(),
+            group_version: Arc::default(),
             in_tree: InTreePlugin::migrated_to(&driver),
             attacher_finalizer: format!(
                 "external-attacher/{}",
@@ -98,6 +109,22 @@ impl Settings {
         }
     }
 
+    /// Has the snapshotter run too, if the driver takes snapshots.
+    pub fn add_snapshotter(&mut self, config: SnapshotterConfig, driver: SnapshotCapabilities) {
+        (self.snapshotter, self.snapshot_capabilities) = (config, driver);
+        self.parts.extend(self.capabilities.snapshot.then_some(Part::Snapshotter));
+    }
+
+    /// The settings that `part` has in common with the others.
+    pub fn part(&self, part: Part) -> &PartConfig {
+        part.in_config().map_or(&self.snapshotter.common, |part| self.config.part(part))
+    }
+
+    /// Whether the flags and the driver allow group snapshots. No group is labelled with a node.
+    pub fn takes_groups(&self) -> bool {
+        self.snapshotter.groups && self.snapshot_capabilities.groups && self.node.is_none()
+    }
+
     pub fn runs(&self, part: Part) -> bool {
         self.parts.contains(&part)
     }
@@ -114,13 +141,19 @@ impl Settings {
 
     /// The name of a claim's volume, both in the backend and as a PV.
     pub fn volume_name(&self, claim: &Uid) -> SmolStr {
-        let prefix = &self.config.provisioner.volume_name_prefix;
-        match self.config.provisioner.volume_name_uuid_length {
-            None => smol_str::format_smolstr!("{prefix}-{claim}"),
-            Some(length) => {
-                let digits: String =
-                    claim.to_string().chars().filter(|&c| c != '-').take(length).collect();
-                smol_str::format_smolstr!("{prefix}-{digits}")
+        let config = &self.config.provisioner;
+        generated_name(&config.volume_name_prefix, config.volume_name_uuid_length, claim)
+    }
+
+    /// The name under which the backend keeps the snapshot of this VolumeSnapshot or group.
+    pub fn snapshot_name(&self, kind: ContentKind, owner: &Uid) -> SmolStr {
+        let config = &self.snapshotter;
+        match kind {
+            ContentKind::Single => {
+                generated_name(&config.name_prefix, config.name_uuid_length, owner)
+            }
+            ContentKind::Group => {
+                generated_name(&config.group_name_prefix, config.group_name_uuid_length, owner)
             }
         }
     }
@@ -128,5 +161,16 @@ impl Settings {
     /// Whether the flags and the driver allow admission. The CSIDriver has the last word.
     pub fn admits_pods(&self) -> bool {
         self.runs(Part::Provisioner) && self.config.capacity.admission && self.capabilities.capacity
+    }
+}
+
+fn generated_name(prefix: &str, uuid_length: Option<usize>, uid: &Uid) -> SmolStr {
+    match uuid_length {
+        None => smol_str::format_smolstr!("{prefix}-{uid}"),
+        Some(length) => {
+            let digits: String =
+                uid.to_string().chars().filter(|&c| c != '-').take(length).collect();
+            smol_str::format_smolstr!("{prefix}-{digits}")
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! VolumeSnapshots and their contents.
+//! VolumeSnapshots and their contents, as a restore reads them.
 
 use serde::Deserialize;
 use smol_str::SmolStr;
@@ -17,7 +17,7 @@ pub struct Snapshot {
     pub restore_size: Option<i64>,
 }
 
-/// A content is only ever read live.
+/// It is read live. The snapshotter's record of the same object is a [`super::Content`].
 #[derive(Debug, PartialEq)]
 pub struct SnapshotContent {
     pub meta: Meta,

@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 use tracing::{debug, warn};
 
-use crate::base::config::Part;
+use crate::base::part::Part;
 use crate::cache::settings::Settings;
 use crate::clients::cluster::{
     Api, ApiError, ErrorKind, NewEvent, ObjectId, ObjectKey, Patch, Resource,
@@ -45,6 +45,12 @@ pub enum EventReason {
     VolumeModifySuccessful,
     VolumeModifyCanceled,
     VolumeModifyFailed,
+    SnapshotCreationFailed,
+    SnapshotContentCheckandUpdateFailed,
+    SnapshotDeleteError,
+    GroupSnapshotCreationFailed,
+    GroupSnapshotContentCheckandUpdateFailed,
+    GroupSnapshotDeleteError,
     /// Ours: an in-tree PV that `--ignore-in-tree-volumes` leaves alone.
     InTreeVolume,
     /// Ours: a request was given up, and may have left something in the backend.
@@ -56,21 +62,20 @@ pub enum EventReason {
 }
 
 impl EventReason {
+    pub fn on(self, resource: Resource, object: &ObjectId, message: impl ToString) -> Notice {
+        Notice { resource, object: object.clone(), reason: self, message: message.to_string() }
+    }
+
     pub fn on_claim(self, claim: &ObjectId, message: impl ToString) -> Notice {
-        Notice {
-            resource: Resource::CLAIMS,
-            object: claim.clone(),
-            reason: self,
-            message: message.to_string(),
-        }
+        self.on(Resource::CLAIMS, claim, message)
     }
 
     pub fn on_volume(self, volume: &ObjectId, message: impl ToString) -> Notice {
-        Notice { resource: Resource::VOLUMES, ..self.on_claim(volume, message) }
+        self.on(Resource::VOLUMES, volume, message)
     }
 
     pub fn on_class(self, class: &ObjectId, message: impl ToString) -> Notice {
-        Notice { resource: Resource::CLASSES, ..self.on_claim(class, message) }
+        self.on(Resource::CLASSES, class, message)
     }
 
     fn is_warning(self) -> bool {
@@ -80,6 +85,12 @@ impl EventReason {
             | VolumeFailedDelete
             | VolumeResizeFailed
             | VolumeModifyFailed
+            | SnapshotCreationFailed
+            | SnapshotContentCheckandUpdateFailed
+            | SnapshotDeleteError
+            | GroupSnapshotCreationFailed
+            | GroupSnapshotContentCheckandUpdateFailed
+            | GroupSnapshotDeleteError
             | InTreeVolume
             | PossibleLeak
             | VolumeUnreachable
@@ -115,6 +126,12 @@ impl EventReason {
             | VolumeModifySuccessful
             | VolumeModifyCanceled
             | VolumeModifyFailed => Part::Resizer,
+            SnapshotCreationFailed
+            | SnapshotContentCheckandUpdateFailed
+            | SnapshotDeleteError
+            | GroupSnapshotCreationFailed
+            | GroupSnapshotContentCheckandUpdateFailed
+            | GroupSnapshotDeleteError => Part::Snapshotter,
         }
     }
 }
@@ -179,6 +196,11 @@ pub struct EventWriter {
     refresh: Duration,
 }
 
+/// The source of the snapshotter's events.
+pub fn snapshotter_component(driver: &str) -> String {
+    format!("csi-snapshotter {driver}")
+}
+
 /// A part, as the source of events.
 struct Reporter {
     component: String,
@@ -196,6 +218,7 @@ impl EventWriter {
                 Part::Provisioner => format!("{driver}_{hostname}_{instance}"),
                 Part::Attacher => format!("external-attacher {driver}"),
                 Part::Resizer => format!("external-resizer {driver}"),
+                Part::Snapshotter => snapshotter_component(driver),
             };
             Reporter { component, api: api_of(part).background() }
         });

@@ -112,7 +112,7 @@ impl Job {
         let known = edit.object;
         let live = match edit.live.take() {
             Some(live) => Some(live),
-            None => self.api.get(R::RESOURCE, known.key()).await?,
+            None => self.api.get(R::resource(self.settings()), known.key()).await?,
         };
         let mut object = match (live, edit.action) {
             (Some(object), _) => object,

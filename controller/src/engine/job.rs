@@ -66,7 +66,7 @@ impl Job {
     where
         F: Future<Output = Result<T, DriverError>>,
     {
-        self.call_with_timeout(self.settings().config.part(self.key.part()).timeout, call).await
+        self.call_with_timeout(self.settings().part(self.key.part()).timeout, call).await
     }
 
     /// The same under another timeout.
@@ -99,7 +99,11 @@ impl Job {
 
     /// Reads an object live.
     pub async fn fetch<R: Record>(&self, key: &ObjectKey) -> Result<Option<R>, ApiError> {
-        Ok(self.api.get(R::RESOURCE, key).await?.map(|wire| R::fold(wire, self.settings())))
+        Ok(self
+            .api
+            .get(R::resource(self.settings()), key)
+            .await?
+            .map(|wire| R::fold(wire, self.settings())))
     }
 
     /// Reads an object live, both as a record and as the raw JSON that [`Self::update`] takes.
@@ -107,7 +111,9 @@ impl Job {
         &self,
         key: &ObjectKey,
     ) -> Result<Option<(R, Value)>, Failure> {
-        let Some(raw) = self.api.get::<Value>(R::RESOURCE, key).await? else { return Ok(None) };
+        let Some(raw) = self.api.get::<Value>(R::resource(self.settings()), key).await? else {
+            return Ok(None);
+        };
         let unreadable = |error| {
             Failure::new(Reason::ClusterError, format!("unreadable {}: {error}", R::RESOURCE.kind))
         };
@@ -137,8 +143,10 @@ impl Job {
     /// Patches this incarnation of an object, whatever its version. Returns the result.
     pub async fn patch<R: Cached>(&self, known: &Meta, patch: Patch) -> Result<R, ApiError> {
         let patch = patch.with_metadata("uid", json!(known.id.uid));
-        let record =
-            R::fold(self.api.patch(R::RESOURCE, known.key(), &patch).await?, self.settings());
+        let record = R::fold(
+            self.api.patch(R::resource(self.settings()), known.key(), &patch).await?,
+            self.settings(),
+        );
         self.expect::<R>(known.key(), Awaited::Version(record.meta().version.clone()));
         Ok(record)
     }

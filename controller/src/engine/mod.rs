@@ -34,7 +34,7 @@ pub use view::View;
 
 use self::events::Events;
 use self::metrics::Metrics;
-use crate::base::config::Part;
+use crate::base::part::Part;
 use crate::cache::settings::Settings;
 use crate::clients::cluster::Api;
 use crate::clients::driver::Driver;
@@ -64,8 +64,7 @@ impl Context {
             events: state.events.clone(),
             metrics: state.metrics.clone(),
             signals: state.signals.clone(),
-            part_apis: Part::ALL
-                .map(|part| api.limited(state.settings.config.part(part).rate_limit)),
+            part_apis: Part::ALL.map(|part| api.limited(state.settings.part(part).rate_limit)),
             driver,
             api,
             sources: RwLock::new(()),

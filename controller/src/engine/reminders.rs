@@ -45,6 +45,7 @@ impl State {
             | Key::Journal(_)
             | Key::PossibleLeak(_)
             | Key::Attachment(_)
+            | Key::Snapshot(..)
             | Key::ReleaseVolume(_) => return None,
         };
         let claim = &self.cache.claims.get(claim)?.meta.id;

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use chandler_crds::{RowSink, Sinks, StorageController, StoragePool};
+use chandler_crds::{RowSink, Sinks, SnapshotOperation, StorageController, StoragePool};
 
-use crate::base::config::Part;
+use crate::base::part::Part;
+use crate::clients::cluster::ObjectKey;
 use crate::model::queue::Key;
 
 /// The sinks, and what is open and outdated in them.
@@ -14,6 +15,8 @@ pub struct Rows {
     pub sinks: Option<Sinks>,
     /// Opened and closed with the capacity rows.
     pub pools: Option<Arc<dyn RowSink<StoragePool>>>,
+    /// Opened and closed with the VolumeOperations.
+    pub snapshots: Option<Arc<dyn RowSink<SnapshotOperation>>>,
     /// Takes this instance's own row.
     pub controller: Option<Arc<dyn RowSink<StorageController>>>,
     pub shows_provisions: bool,
@@ -23,6 +26,10 @@ pub struct Rows {
     pub dirty: BTreeSet<Key>,
     /// The name of each key's VolumeOperation, to remove it by.
     pub names: BTreeMap<Key, String>,
+    /// The same for SnapshotOperations.
+    pub snapshot_names: BTreeMap<Key, ObjectKey>,
+    /// The values of `snapshot_names`.
+    pub taken_snapshot_names: BTreeSet<ObjectKey>,
 }
 
 impl Rows {
@@ -30,11 +37,14 @@ impl Rows {
         Self {
             sinks,
             pools: None,
+            snapshots: None,
             controller: None,
             shows_provisions: false,
             shows_operations: false,
             dirty: BTreeSet::new(),
             names: BTreeMap::new(),
+            snapshot_names: BTreeMap::new(),
+            taken_snapshot_names: BTreeSet::new(),
         }
     }
 
@@ -52,6 +62,7 @@ impl Rows {
         if std::mem::take(&mut self.shows_operations) && self.controller.is_none() {
             sinks.operations.close();
             sinks.queues.close();
+            self.snapshots.iter().for_each(|sink| sink.close());
             self.names.clear();
         }
     }

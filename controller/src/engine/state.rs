@@ -10,7 +10,7 @@ use tracing::debug;
 use super::events::Events;
 use super::metrics::Metrics;
 use super::{Halt, Planner, Rows, Takeover, View};
-use crate::base::config::Part;
+use crate::base::part::Part;
 use crate::cache::Cache;
 use crate::cache::settings::Settings;
 use crate::clients::cluster::ObjectKey;
@@ -19,6 +19,7 @@ use crate::model::capacity::placement::demand::Demand;
 use crate::model::provisioner::ProvisionerMemory;
 use crate::model::queue::{Key, Now, Planned, Queue, Stage, Topic, Wait};
 use crate::model::resizer::ResizerMemory;
+use crate::model::snapshotter::SnapshotterMemory;
 
 pub struct State {
     pub settings: Arc<Settings>,
@@ -28,6 +29,7 @@ pub struct State {
     pub provisioner: ProvisionerMemory,
     pub attacher: AttacherMemory,
     pub resizer: ResizerMemory,
+    pub snapshotter: SnapshotterMemory,
     pub(super) planner: Planner,
     pub driver_up: bool,
     /// Counts the requests to list the cluster again.
@@ -72,11 +74,12 @@ impl State {
     ) -> Self {
         Self {
             cache: Cache::default(),
-            queue: Queue::new(&settings.config),
+            queue: Queue::new(&settings),
             rows: Rows::new(sinks),
             provisioner: ProvisionerMemory::new(settings.started),
             attacher: AttacherMemory::default(),
             resizer: ResizerMemory::default(),
+            snapshotter: SnapshotterMemory::default(),
             planner,
             driver_up: true,
             catch_ups: 0,

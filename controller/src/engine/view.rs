@@ -8,12 +8,12 @@ use chandler_crds::Reason;
 use smol_str::SmolStr;
 
 use super::{Halt, State, Takeover};
-use crate::base::config::Part;
+use crate::base::part::Part;
 use crate::cache::settings::Settings;
 use crate::cache::topology::TopologyIndex;
 use crate::cache::{
-    Attachment, AttributesClass, Claim, Class, Coverage, Grant, JournalObject, Kind, Node, Pod,
-    Registration, Snapshot, Source, Volume,
+    Attachment, AttributesClass, Claim, Class, Content, ContentKind, Coverage, Grant,
+    JournalObject, Kind, Node, Pod, Registration, Snapshot, SnapshotClass, Source, Volume,
 };
 use crate::clients::cluster::{ObjectKey, Uid};
 use crate::model::attacher::Call;
@@ -23,6 +23,7 @@ use crate::model::capacity::placement::trials::Trial;
 use crate::model::journal::{Book, EntryId, TrackedEntry};
 use crate::model::queue::{Key, Topic};
 use crate::model::resizer::{LastCalls, LivePods};
+use crate::model::snapshotter::SnapshotterMemory;
 
 /// No topic tells when another operation's attempt is over, so it is looked at this often.
 const RECHECK: Duration = Duration::from_secs(1);
@@ -98,6 +99,28 @@ impl<'a> View<'a> {
     pub fn snapshot(&self, key: &ObjectKey) -> Option<&'a Arc<Snapshot>> {
         self.depend_on(Topic::Snapshot(key.clone()));
         self.state.cache.snapshots.get(key)
+    }
+
+    pub fn content(&self, kind: ContentKind, name: &SmolStr) -> Option<&'a Arc<Content>> {
+        self.depend_on(Topic::Content(kind, name.clone()));
+        self.state.cache.content(kind, name)
+    }
+
+    pub fn snapshot_class(&self, kind: ContentKind, name: &SmolStr) -> Option<&'a SnapshotClass> {
+        self.depend_on(Topic::SnapshotClass(kind, name.clone()));
+        let cache = &self.state.cache;
+        match kind {
+            ContentKind::Single => cache.single_classes.named(name).map(|record| &record.0),
+            ContentKind::Group => cache.group_classes.named(name).map(|record| &record.0),
+        }
+    }
+
+    /// A group content that has this handle.
+    pub fn group(&self, handle: &SmolStr) -> Option<&'a Arc<Content>> {
+        self.depend_on(Topic::Group(handle.clone()));
+        let cache = &self.state.cache;
+        let mut names = cache.indexes.contents_by_handle.get(&(ContentKind::Group, handle.clone()));
+        cache.content(ContentKind::Group, names.next()?)
     }
 
     pub fn grants(&self, namespace: &SmolStr) -> impl Iterator<Item = &'a Arc<Grant>> + use<'a> {
@@ -226,6 +249,11 @@ impl<'a> View<'a> {
     pub fn last_resize_calls(&self, claim: &ObjectKey) -> LastCalls {
         self.depend_on(Topic::Claim(claim.clone()));
         self.state.resizer.last_calls(claim)
+    }
+
+    /// What it has of a content changes only by that content's own operation.
+    pub fn snapshotter(&self) -> &'a SnapshotterMemory {
+        &self.state.snapshotter
     }
 
     /// The live pods of the claim's namespace, if they are watched.

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use chandler_crds::{
-    CSIStorageCapacity, Live, Portable, Provision, RowStore, Served, StorageController,
-    StoragePool, StoreSource, TopologySegment, VolumeOperation, WorkQueue,
+    CSIStorageCapacity, Live, Portable, Provision, RowStore, Served, SnapshotOperation,
+    StorageController, StoragePool, StoreSource, TopologySegment, VolumeOperation, WorkQueue,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
@@ -113,6 +113,7 @@ kinds! {
     Segment(TopologySegment) in segments,
     Queue(WorkQueue) in queues,
     Controller(StorageController) in controllers,
+    Snapshot(SnapshotOperation) in snapshots,
 }
 
 impl Kind {
@@ -123,7 +124,10 @@ impl Kind {
             | Self::CSIStorageCapacity
             | Self::StoragePool
             | Self::TopologySegment => true,
-            Self::VolumeOperation | Self::WorkQueue | Self::StorageController => false,
+            Self::VolumeOperation
+            | Self::WorkQueue
+            | Self::StorageController
+            | Self::SnapshotOperation => false,
         }
     }
 }

@@ -6,7 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::sync::Arc;
 
-use chandler_crds::{ControllerSpec, Live, RowSink, Sinks, StorageController, StoragePool};
+use chandler_crds::{
+    ControllerSpec, Live, RowSink, Sinks, SnapshotOperation, StorageController, StoragePool,
+};
 use parking_lot::Mutex;
 use serde_json::value::{RawValue, to_raw_value};
 use tokio::sync::Notify;
@@ -122,6 +124,11 @@ impl Outbox {
         Arc::new(Sink(self.clone()))
     }
 
+    /// The sink for [`crate::Controller::with_snapshot_rows`].
+    pub fn snapshots(&self) -> Arc<dyn RowSink<SnapshotOperation>> {
+        Arc::new(Sink(self.clone()))
+    }
+
     /// The sink for [`crate::Controller::with_own_row`]. Nothing is sent while it is closed.
     pub fn own_row(&self) -> Arc<dyn RowSink<StorageController>> {
         Arc::new(LeadSink(self.clone()))
@@ -158,9 +165,8 @@ impl Outbox {
     /// Notes the places in the queues that have moved.
     pub(super) fn sample_queues(&self) {
         let mut contents = self.0.contents.lock();
-        let [claims, volumes] =
-            [Kind::Provision, Kind::VolumeOperation].map(|kind| contents.sample(kind));
-        contents.has_queued = claims || volumes;
+        let kinds = [Kind::Provision, Kind::VolumeOperation, Kind::SnapshotOperation];
+        contents.has_queued = kinds.map(|kind| contents.sample(kind)).contains(&true);
     }
 
     /// Notes the polling times that have moved, and has a report follow even if none has.
@@ -307,6 +313,8 @@ impl Contents {
         }
         progress.is_head_due = false;
         self.sequence += 1;
+        let (snapshot_changes, changes) =
+            changes.into_iter().partition(|change| change.kind == Kind::SnapshotOperation);
         Some(Report {
             sequence: self.sequence,
             begins_list,
@@ -315,6 +323,7 @@ impl Contents {
             controller: controller.clone(),
             omits_rows: self.omits_rows,
             changes,
+            snapshot_changes,
         })
     }
 }

@@ -67,6 +67,18 @@ pub struct Report {
     pub omits_rows: bool,
     #[serde(default)]
     pub changes: Vec<Change>,
+    /// Those of SnapshotOperations. A hub that lacks the kind skips this field, and would refuse
+    /// the whole report for one such change in `changes`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub snapshot_changes: Vec<Change>,
+}
+
+impl Report {
+    /// Takes out the changes of all kinds.
+    pub fn take_changes(&mut self) -> impl Iterator<Item = Change> + use<> {
+        let changes = std::mem::take(&mut self.changes);
+        changes.into_iter().chain(std::mem::take(&mut self.snapshot_changes))
+    }
 }
 
 /// A new row, or else a new moving figure, or else a removal.

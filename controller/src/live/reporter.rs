@@ -234,7 +234,7 @@ pub(super) fn withhold(report: &mut Report, refusal: &Status) -> bool {
             && change.key().1.to_string() == details.name
     };
     // A row that changed during a list is in the report twice.
-    let named = report.changes.iter_mut().filter(is_named);
+    let named = report.changes.iter_mut().chain(&mut report.snapshot_changes).filter(is_named);
     named.map(|change| *change = Change::removal(change.key())).count() > 0
 }
 

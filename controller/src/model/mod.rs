@@ -7,3 +7,4 @@ pub mod provisioner;
 pub mod queue;
 pub mod resizer;
 pub mod row_metadata;
+pub mod snapshotter;

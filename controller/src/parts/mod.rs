@@ -5,3 +5,4 @@
 pub mod attacher;
 pub mod provisioner;
 pub mod resizer;
+pub mod snapshotter;

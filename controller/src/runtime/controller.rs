@@ -4,7 +4,7 @@ use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chandler_crds::{RowSink, Sinks, StorageController, StoragePool};
+use chandler_crds::{RowSink, Sinks, SnapshotOperation, StorageController, StoragePool};
 use futures::future::join_all;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::handle::Handle;
 use super::{health, lead, parts, rows, startup, status, watches, worker};
-use crate::base::config::{Config, Part};
+use crate::base::config::{Config, Part, SnapshotterConfig};
 use crate::cache::settings::DEFAULT_EVENT_REFRESH;
 use crate::clients::cluster::Api;
 use crate::clients::driver::{ConnectError, DriverError, DriverMetrics, Transport};
@@ -41,18 +41,26 @@ pub enum Error {
     /// The native capacity objects cannot have the owner that was asked for.
     #[error(transparent)]
     Owner(#[from] OwnerError),
-    /// The driver has no use for any of these parts.
-    #[error("the driver has no capability that the {} could use", .0.iter().map(|part| part.as_str()).collect::<Vec<_>>().join(" or the "))]
+    /// The driver has no use for any of these parts. None stands for the snapshotter alone.
+    #[error("the driver has no capability that the {} could use", part_names(.0))]
     NothingToDo(Vec<Part>),
 }
 
-/// The provisioner, the attacher and the resizer, over one cache.
+fn part_names(parts: &[Part]) -> String {
+    if parts.is_empty() {
+        return "snapshotter".to_owned();
+    }
+    Vec::from_iter(parts.iter().map(|part| part.as_str())).join(" or the ")
+}
+
+/// The parts, over one cache.
 pub struct Controller {
     config: Config,
     transport: Transport,
     client: kube::Client,
     sinks: Option<Sinks>,
     pools: Option<Arc<dyn RowSink<StoragePool>>>,
+    snapshot_rows: Option<Arc<dyn RowSink<SnapshotOperation>>>,
     own_row: Option<Arc<dyn RowSink<StorageController>>>,
     pool_metrics: u16,
     metrics: Metrics,
@@ -81,6 +89,7 @@ impl Controller {
                 context: Arc::default(),
                 health: Arc::default(),
                 stopping: CancellationToken::new(),
+                snapshotter: None,
             },
             event_refresh: DEFAULT_EVENT_REFRESH,
             resize_timeout: config.resizer.common.timeout,
@@ -89,6 +98,7 @@ impl Controller {
             client,
             sinks,
             pools: None,
+            snapshot_rows: None,
             own_row: None,
             pool_metrics: 0,
         }
@@ -116,6 +126,19 @@ impl Controller {
     #[must_use]
     pub fn with_modify_timeout(self, modify_timeout: Duration) -> Self {
         Self { modify_timeout, ..self }
+    }
+
+    /// Runs the snapshotter too. Call it before [`Self::handle`].
+    #[must_use]
+    pub fn with_snapshotter(mut self, snapshotter: SnapshotterConfig) -> Self {
+        self.handle.snapshotter = Some(Arc::new(snapshotter));
+        self
+    }
+
+    /// Hands the rows of `snapshotoperations` to this sink.
+    #[must_use]
+    pub fn with_snapshot_rows(self, rows: Arc<dyn RowSink<SnapshotOperation>>) -> Self {
+        Self { snapshot_rows: Some(rows), ..self }
     }
 
     /// Hands the rows of `storagepools` to this sink.
@@ -146,11 +169,11 @@ impl Controller {
     /// panic outside an operation ends it, and dropping it stops everything.
     pub async fn run(self, shutdown: CancellationToken) -> Result<(), Error> {
         let Self { config, transport, client, sinks, metrics, driver_metrics, handle, .. } = self;
-        let api = Api::new(client.clone());
+        let (api, snapshotter) = (Api::new(client.clone()), handle.snapshotter.as_deref());
         let (mut settings, driver) = tokio::select! {
             biased;
             () = shutdown.cancelled() => return Ok(()),
-            found = startup::discover(config, transport, driver_metrics, &api) => found?,
+            found = startup::discover(config, snapshotter, transport, driver_metrics, &api) => found?,
             never = handle.health.answer_heartbeats() => match never {},
         };
         settings.event_refresh = self.event_refresh;
@@ -164,8 +187,10 @@ impl Controller {
             driver,
             api,
         ));
-        context
-            .with(|state| (state.rows.pools, state.rows.controller) = (self.pools, self.own_row));
+        context.with(|state| {
+            (state.rows.pools, state.rows.controller) = (self.pools, self.own_row);
+            state.rows.snapshots = self.snapshot_rows;
+        });
         let mut events = EventWriter::new(context.events.clone(), &context.settings, |part| {
             context.api_of(part).clone()
         });
@@ -220,8 +245,11 @@ async fn serve(
     };
     tasks.push(stop.boxed());
 
-    let parts =
-        settings.parts.iter().map(|&part| (part, handle.health.eligibility(part))).collect();
+    let parts = settings
+        .parts
+        .iter()
+        .map(|&part| (part, settings.part(part), handle.health.eligibility(part)))
+        .collect();
     let election = handle.election.run_parts(
         &context.api,
         &settings.config,

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::health::Health;
-use crate::base::config::{Config, Part};
+use crate::base::config::{Config, Part, SnapshotterConfig};
 use crate::clients::election::Election;
 use crate::engine::{Context, State};
 use crate::parts::provisioner::{ExtenderRequest, FilterReply, HostScore};
@@ -26,6 +26,8 @@ pub struct Handle {
     pub(crate) context: Arc<OnceLock<Arc<Context>>>,
     pub(crate) health: Arc<Health>,
     pub(crate) stopping: CancellationToken,
+    /// Set if the snapshotter is to run.
+    pub(crate) snapshotter: Option<Arc<SnapshotterConfig>>,
 }
 
 impl Handle {
@@ -93,10 +95,10 @@ impl Handle {
         if !config.parts.contains(&part) {
             return "it is not set to run the provisioner".to_owned();
         }
-        if self.context.get().is_some_and(|context| !context.settings.runs(part)) {
+        if self.context.get().is_some_and(|context| !context.settings.runs(part.into())) {
             return "its driver creates no volumes".to_owned();
         }
-        match self.health.obstacle(part) {
+        match self.health.obstacle(part.into()) {
             Some(obstacle) => obstacle,
             None if self.stopping.is_cancelled() => "it is shutting down".to_owned(),
             None if config.part(part).election.is_some()

@@ -10,7 +10,7 @@ use tracing::info;
 use super::parts::{self, Upkeep};
 use super::worker::{self, Drained};
 use super::{rows, watches};
-use crate::base::config::Part;
+use crate::base::part::Part;
 use crate::clients::cluster::Api;
 use crate::clients::election::{Election, Term};
 use crate::engine::{Context, Halt, Lead, State, Takeover, View};
@@ -24,7 +24,7 @@ pub async fn lead(
     shutdown: &CancellationToken,
 ) {
     let api = context.api_of(part);
-    let mut terms = election.term(part);
+    let mut terms = election.term_of(part);
     while !shutdown.is_cancelled() {
         let term = terms.borrow_and_update().clone();
         let serve = async {
@@ -57,7 +57,7 @@ async fn serve_term(
     api: &Api,
     shutdown: &CancellationToken,
 ) -> Drained {
-    let takeover = term.unclean.then(|| Takeover::new(context.settings.config.part(part).timeout));
+    let takeover = term.unclean.then(|| Takeover::new(context.settings.part(part).timeout));
     let Some(mut upkeep) = shutdown.run_until_cancelled(Upkeep::prepare(context, part, api)).await
     else {
         return if term.unclean { Drained::WithCallsRunning } else { Drained::Fully };

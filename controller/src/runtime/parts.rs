@@ -6,14 +6,14 @@ use std::convert::Infallible;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use crate::base::config::Part;
+use crate::base::part::Part;
 use crate::cache::{Change, Kind};
 use crate::clients::cluster::{Api, Need};
 use crate::clients::election::Term;
 use crate::engine::{Context, Halt, Job, Plan, State, View};
 use crate::model::queue::{Key, Outcome, Readiness};
 use crate::parts::provisioner::{self, journal, provision, reclaim};
-use crate::parts::{attacher, resizer};
+use crate::parts::{attacher, resizer, snapshotter};
 
 /// The kinds that a part reads, and whether it can do without them.
 pub fn watches(state: &State, part: Part) -> Vec<(Kind, Need)> {
@@ -21,7 +21,21 @@ pub fn watches(state: &State, part: Part) -> Vec<(Kind, Need)> {
         Part::Provisioner => provisioner::watches(state),
         Part::Attacher => attacher::watches(state),
         Part::Resizer => resizer::watches(state),
+        Part::Snapshotter => snapshotter::watches(state),
     }
+}
+
+/// Whether a part does without its Lease for now, which is no fault of this replica.
+pub fn is_off(state: &State, part: Part) -> bool {
+    match part {
+        Part::Provisioner | Part::Attacher | Part::Resizer => false,
+        Part::Snapshotter => snapshotter::is_off(state),
+    }
+}
+
+/// The parts that run and are not off.
+pub fn active(state: &State) -> impl Iterator<Item = Part> {
+    state.settings.parts.iter().copied().filter(|&part| !is_off(state, part))
 }
 
 /// Brings a part's memory in line with a change that the cache has made.
@@ -30,6 +44,7 @@ pub fn observe(state: &mut State, part: Part, change: &Change) {
         Part::Provisioner => provisioner::observe(state, change),
         Part::Attacher => attacher::observe(state, change),
         Part::Resizer => resizer::observe(state, change),
+        Part::Snapshotter => snapshotter::observe(state, change),
     }
 }
 
@@ -39,6 +54,7 @@ pub fn keys_for(state: &State, part: Part, change: &Change, keys: &mut Vec<Key>)
         Part::Provisioner => provisioner::keys_for(state, change, keys),
         Part::Attacher => attacher::keys_for(change, keys),
         Part::Resizer => resizer::keys_for(change, keys),
+        Part::Snapshotter => snapshotter::keys_for(change, keys),
     }
 }
 
@@ -48,6 +64,7 @@ pub fn all_keys(state: &State, part: Part) -> Box<dyn Iterator<Item = Key> + '_>
         Part::Provisioner => Box::new(provisioner::all_keys(state)),
         Part::Attacher => Box::new(attacher::all_keys(state)),
         Part::Resizer => Box::new(resizer::all_keys(state)),
+        Part::Snapshotter => Box::new(snapshotter::all_keys(state)),
     }
 }
 
@@ -56,6 +73,7 @@ pub fn begin_term(state: &mut State, part: Part) {
         Part::Provisioner => provisioner::begin_term(state),
         Part::Attacher => attacher::begin_term(state),
         Part::Resizer => {}
+        Part::Snapshotter => snapshotter::begin_term(state),
     }
 }
 
@@ -65,6 +83,7 @@ pub fn end_term(state: &mut State, part: Part) {
         Part::Provisioner => provisioner::end_term(state),
         Part::Attacher => attacher::end_term(state),
         Part::Resizer => resizer::end_term(state),
+        Part::Snapshotter => snapshotter::end_term(state),
     }
 }
 
@@ -73,6 +92,7 @@ pub enum Upkeep<'a> {
     Provisioner(Box<provisioner::Upkeep<'a>>),
     Attacher,
     Resizer,
+    Snapshotter,
 }
 
 impl<'a> Upkeep<'a> {
@@ -84,6 +104,7 @@ impl<'a> Upkeep<'a> {
             }
             Part::Attacher => Self::Attacher,
             Part::Resizer => Self::Resizer,
+            Part::Snapshotter => Self::Snapshotter,
         }
     }
 
@@ -92,6 +113,7 @@ impl<'a> Upkeep<'a> {
             Self::Provisioner(upkeep) => upkeep.run(context, term).await,
             Self::Attacher => attacher::upkeep(context, term).await,
             Self::Resizer => resizer::upkeep(context).await,
+            Self::Snapshotter => std::future::pending().await,
         }
     }
 
@@ -99,7 +121,7 @@ impl<'a> Upkeep<'a> {
     pub async fn finish(self) {
         match self {
             Self::Provisioner(upkeep) => upkeep.finish().await,
-            Self::Attacher | Self::Resizer => {}
+            Self::Attacher | Self::Resizer | Self::Snapshotter => {}
         }
     }
 }
@@ -118,6 +140,7 @@ pub enum Step {
     Attach(attacher::Step),
     Expand(resizer::ExpandStep),
     Modify(resizer::ModifyStep),
+    Snapshot(snapshotter::Step),
 }
 
 pub fn plan(view: &View, key: &Key) -> Plan<Step> {
@@ -133,6 +156,7 @@ pub fn plan(view: &View, key: &Key) -> Plan<Step> {
         Key::ReleaseVolume(volume) => attacher::plan_release(view, volume)?.map(Step::Attach),
         Key::Expand(claim) => resizer::plan_expand(view, claim)?.map(Step::Expand),
         Key::Modify(claim) => resizer::plan_modify(view, claim)?.map(Step::Modify),
+        Key::Snapshot(kind, name) => snapshotter::plan(view, *kind, name)?.map(Step::Snapshot),
     })
 }
 
@@ -146,6 +170,7 @@ impl Step {
             Self::Attach(step) => step.run(job).boxed(),
             Self::Expand(step) => step.run(job).boxed(),
             Self::Modify(step) => step.run(job).boxed(),
+            Self::Snapshot(step) => step.run(job).boxed(),
         }
     }
 }

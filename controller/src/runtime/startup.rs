@@ -5,7 +5,8 @@ use std::time::Duration;
 use tracing::{info, warn};
 
 use super::controller::Error;
-use crate::base::config::{Config, Part};
+use crate::base::config::{Config, SnapshotterConfig};
+use crate::base::part::{self, Part};
 use crate::cache::settings::{LocalNode, Settings};
 use crate::clients::cluster::{Api, Resource};
 use crate::clients::driver::{Driver, DriverMetrics, Transport};
@@ -16,18 +17,23 @@ const RETRY: Duration = Duration::from_millis(500);
 /// Waits for both to be up.
 pub async fn discover(
     config: Config,
+    snapshotter: Option<&SnapshotterConfig>,
     transport: Transport,
     metrics: DriverMetrics,
     api: &Api,
 ) -> Result<(Settings, Driver), Error> {
-    let timeout = config
-        .parts
-        .iter()
-        .map(|&part| config.part(part).timeout)
+    let timeout = part::configured(&config, snapshotter)
+        .map(|(_, common)| common.timeout)
         .max()
         .unwrap_or(config.provisioner.common.timeout);
     let driver = Driver::connect(transport, timeout, metrics).await?;
     let node = match &config.node_deployment {
+        // The snapshotter needs only the name, and the socket may not serve the Node service.
+        Some(deployment) if config.parts.is_empty() => Some(LocalNode {
+            name: deployment.node_name.as_str().into(),
+            id: Default::default(),
+            segment: Default::default(),
+        }),
         Some(deployment) => {
             let info = driver.node_info(timeout).await.map_err(Error::NodeInfo)?;
             let segment = info
@@ -51,7 +57,11 @@ pub async fn discover(
         attributes_classes,
         node,
     );
-    for part in settings.config.parts.iter().filter(|&&part| !settings.runs(part)) {
+    if let Some(snapshotter) = snapshotter {
+        settings.add_snapshotter(snapshotter.clone(), driver.snapshot_capabilities());
+    }
+    let parts = part::configured(&settings.config, snapshotter).map(|(part, _)| part);
+    for part in parts.filter(|&part| !settings.runs(part)) {
         info!("the {part} stays off: the driver has no capability that it could use");
     }
     if settings.parts.is_empty() {
@@ -64,6 +74,13 @@ pub async fn discover(
         warn!(
             "in-tree classes and PVs are left alone; remove --ignore-in-tree-volumes to serve them"
         );
+    }
+    if settings.runs(Part::Snapshotter) && settings.snapshotter.groups && !settings.takes_groups() {
+        let why = match settings.node {
+            Some(_) => "no group belongs to one node",
+            None => "the driver has no GroupController service",
+        };
+        info!("group snapshots stay off: {why}");
     }
     if settings.runs(Part::Provisioner) {
         settings.capacity_owner = find_owner(&settings.config, api).await?;

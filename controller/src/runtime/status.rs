@@ -5,7 +5,8 @@ use std::convert::Infallible;
 
 use super::health::{EngineStatus, Health, Unfilled};
 use super::parts;
-use crate::cache::Coverage;
+use crate::base::part::Part;
+use crate::cache::{Coverage, Kind};
 use crate::clients::cluster::Need;
 use crate::engine::{Context, State};
 use crate::model::queue::Topic;
@@ -18,7 +19,11 @@ pub async fn publish(context: &Context, health: &Health) -> Infallible {
         let driver_up = *driver.borrow_and_update();
         let status = context.with(|state| {
             set_driver_up(state, driver_up);
-            EngineStatus { unfilled: unfilled(state), driver_up }
+            EngineStatus {
+                unfilled: unfilled(state),
+                off: Part::ALL.into_iter().filter(|&part| parts::is_off(state, part)).collect(),
+                driver_up,
+            }
         });
         health.publish(status);
         tokio::select! {
@@ -42,8 +47,12 @@ fn set_driver_up(state: &mut State, is_up: bool) {
 
 fn unfilled(state: &State) -> Vec<Unfilled> {
     let mut unfilled = Vec::new();
-    for &part in &state.settings.parts {
+    for part in parts::active(state) {
         for (kind, need) in parts::watches(state, part) {
+            // A conversion webhook that is down must not stop the plain snapshots too.
+            if matches!(kind, Kind::GroupContent | Kind::GroupClass) {
+                continue;
+            }
             let coverage = state.cache.coverage(kind);
             let is_denied = coverage == Coverage::Denied && need == Need::Required;
             if is_denied || coverage == Coverage::Filling {

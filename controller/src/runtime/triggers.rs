@@ -4,9 +4,9 @@
 //! topics, so each part names the keys that a change can start.
 
 use super::parts;
-use crate::base::config::Part;
+use crate::base::part::Part;
 use crate::cache::in_tree::handle;
-use crate::cache::{Cached, Change, Coverage, Delta, Kind};
+use crate::cache::{Cached, Change, ContentKind, Coverage, Delta, Kind};
 use crate::clients::cluster::Event;
 use crate::engine::State;
 use crate::model::queue::Topic;
@@ -91,6 +91,25 @@ fn topics_of(change: &Change) -> Vec<Topic> {
             .extend(delta.sides().map(|class| Topic::AttributesClass(class.meta.name().clone()))),
         Change::Grant(delta) => topics
             .extend(delta.sides().map(|grant| Topic::Grants(grant.meta.key().namespace.clone()))),
+        Change::SingleContent(delta) => topics.extend(
+            delta.sides().map(|it| Topic::Content(ContentKind::Single, it.0.meta.name().clone())),
+        ),
+        Change::GroupContent(delta) => {
+            for content in delta.sides().map(|record| &record.0) {
+                topics.push(Topic::Content(ContentKind::Group, content.meta.name().clone()));
+                topics.extend(content.target().map(|target| Topic::Group(target.handle)));
+            }
+        }
+        Change::SingleClass(delta) => topics.extend(
+            delta
+                .sides()
+                .map(|it| Topic::SnapshotClass(ContentKind::Single, it.0.meta.name().clone())),
+        ),
+        Change::GroupClass(delta) => topics.extend(
+            delta
+                .sides()
+                .map(|it| Topic::SnapshotClass(ContentKind::Group, it.0.meta.name().clone())),
+        ),
         Change::CsiDriver(_) => {}
         Change::Pod(delta) => {
             topics.extend(delta.sides().flat_map(|pod| pod.claims()).map(Topic::Pods))

@@ -11,14 +11,19 @@ use super::parts;
 use super::triggers::ingest;
 use crate::cache::{
     Attachment, AttributesClass, Cached, Claim, Class, Coverage, CsiDriver, CsiNode, Grant,
-    JournalObject, Kind, Node, Pod, Snapshot, Volume,
+    GroupClass, GroupContent, JournalObject, Kind, Node, Pod, SingleClass, SingleContent, Snapshot,
+    Volume,
 };
 use crate::clients::cluster::{Event, Need, Query, Watch};
-use crate::engine::Context;
+use crate::engine::{Context, State};
 use crate::parts::provisioner::journal;
 
-/// The kinds that a leader writes, and that are listed again after an unclean takeover.
+/// The kinds that a leader writes, and that are listed again after an unclean takeover. Contents
+/// are not among them: the snapshotter checks one against kube-apiserver before it acts on it.
 const RELISTED: [Kind; 3] = [Kind::Claim, Kind::Volume, Kind::Attachment];
+
+/// The label with which the snapshot controller gives a content to a node.
+const MANAGED_BY: &str = "snapshot.storage.kubernetes.io/managed-by";
 
 /// The watches to run, leader or not. Their tables count as unfilled from now on.
 pub fn start(context: &Context) -> Vec<BoxFuture<'_, Infallible>> {
@@ -53,6 +58,14 @@ fn start_one(context: &Context, kind: Kind, need: Need) -> BoxFuture<'_, Infalli
         }
         Kind::CsiNode => follow::<CsiNode>(context, watch(all)),
         Kind::Grant => follow::<Grant>(context, metadata(all)),
+        Kind::GroupClass => {
+            let watch = watch(all).in_version(&settings.group_version);
+            after(context, Kind::GroupContent, follow::<GroupClass>(context, watch))
+        }
+        Kind::GroupContent => {
+            let watch = watch(all).in_version(&settings.group_version);
+            after(context, Kind::SingleContent, follow::<GroupContent>(context, watch))
+        }
         Kind::JournalObject => follow::<JournalObject>(context, metadata(journal::query(settings))),
         // Steering must know of cordons and taints.
         Kind::Node if settings.admits_pods() && settings.config.capacity.publish.is_some() => {
@@ -60,12 +73,40 @@ fn start_one(context: &Context, kind: Kind, need: Need) -> BoxFuture<'_, Infalli
         }
         Kind::Node => follow::<Node>(context, metadata(all)),
         Kind::Pod => follow::<Pod>(context, selecting("status.phase=Pending".to_owned())),
+        Kind::SingleClass => {
+            after(context, Kind::SingleContent, follow::<SingleClass>(context, watch(all)))
+        }
+        Kind::SingleContent => {
+            let labels = settings.node.as_ref().map(|node| format!("{MANAGED_BY}={}", node.name));
+            follow::<SingleContent>(context, watch(Query { labels, ..all }))
+        }
         Kind::Snapshot => {
             let sweep =
                 settings.config.provisioner.snapshot_sweep_interval.unwrap_or(Duration::MAX);
             follow::<Snapshot>(context, watch(all).polling_every(sweep))
         }
         Kind::Volume => follow::<Volume>(context, watch(all)),
+    }
+}
+
+/// Starts a watch only once that of `first` works, so that a missing API takes one log line.
+fn after<'a>(
+    context: &'a Context,
+    first: Kind,
+    watch: BoxFuture<'a, Infallible>,
+) -> BoxFuture<'a, Infallible> {
+    let works = move |state: &mut State| state.cache.coverage(first) == Coverage::Following;
+    until(context, works).then(|()| watch).boxed()
+}
+
+/// Waits for the watches to make `is_done` true.
+async fn until(context: &Context, is_done: impl Fn(&mut State) -> bool) {
+    loop {
+        let progress = context.signals.watches.notified();
+        if context.with(&is_done) {
+            return;
+        }
+        progress.await;
     }
 }
 
@@ -103,15 +144,8 @@ pub async fn catch_up(context: &Context) {
         state.catch_ups
     });
     context.signals.catch_up.notify_waiters();
-    let is_done = || {
-        context
-            .with(|state| RELISTED.into_iter().all(|kind| state.cache.has_answered(kind, request)))
-    };
-    loop {
-        let progress = context.signals.watches.notified();
-        if is_done() {
-            return;
-        }
-        progress.await;
-    }
+    until(context, |state| {
+        RELISTED.into_iter().all(|kind| state.cache.has_answered(kind, request))
+    })
+    .await;
 }

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, debug, error_span, warn};
 
 use super::parts::{Step, plan};
-use crate::base::config::Part;
+use crate::base::part::Part;
 use crate::clients::cluster::Api;
 use crate::clients::election::Term;
 use crate::engine::{Context, Job, State, View};

@@ -10,8 +10,9 @@ use prometheus_client::registry::Registry;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::base::config::{Config, Part};
+use crate::base::config::Config;
 use crate::base::in_tree::InTreePlugin;
+use crate::base::part::Part;
 use crate::cache::settings::Settings;
 use crate::cache::{Cached, Class, CsiNode, Node, Record};
 use crate::clients::cluster::{Event, ObjectId, ObjectKey, Resource};

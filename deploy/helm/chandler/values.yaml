@@ -28,6 +28,8 @@ driver:
   socket: /csi/csi.sock
   # The driver's controller, as a Kubernetes container. Only `image` is required.
   container: {}
+  # Also runs the snapshotter. The cluster needs the snapshot CRDs and the snapshot controller.
+  snapshots: false
   # Runs the driver on every node as a DaemonSet, where Chandler provisions for that node alone.
   # Such a release always reports, since no instance could serve the API.
   perNode: false
@@ -35,7 +37,7 @@ driver:
   # Unset, /var/lib/kubelet/plugins/<name>.
   hostSocketDir: ""
 
-# More containers, such as a snapshotter. They get the socket's folder too.
+# More containers, such as a health monitor. They get the socket's folder too.
 extraContainers: []
 # Volumes that these containers mount.
 extraVolumes: []

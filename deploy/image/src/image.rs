@@ -11,9 +11,9 @@ use tar::{Builder, EntryType, Header};
 
 use crate::elf;
 
-const PARTS: [&str; 3] = ["provisioner", "attacher", "resizer"];
+const PARTS: [&str; 4] = ["provisioner", "attacher", "resizer", "snapshotter"];
 
-/// Writes Chandler's four images into `folder`, and returns each one's name and archive.
+/// Writes Chandler's five images into `folder`, and returns each one's name and archive.
 ///
 /// Drivers' charts set only `image` and `args`, so each sidecar needs its own entry point.
 pub fn chandler_images(
@@ -155,7 +155,7 @@ mod tests {
     }
 
     #[test]
-    fn four_images_share_one_layer_and_differ_in_their_entry_points() {
+    fn five_images_share_one_layer_and_differ_in_their_entry_points() {
         let folder = tempfile::tempdir().unwrap();
         let binary = folder.path().join("binary");
         fs::write(&binary, elf::sample(1)).unwrap();
@@ -173,9 +173,11 @@ mod tests {
             "r.test/c-provisioner:1 /csi-provisioner",
             "r.test/c-attacher:1 /csi-attacher",
             "r.test/c-resizer:1 /csi-resizer",
+            "r.test/c-snapshotter:1 /csi-snapshotter",
         ];
         assert_eq!(entries, expected);
         let names: Vec<_> = layers.iter().flat_map(BTreeMap::keys).collect();
-        assert_eq!(names, ["chandler", "csi-attacher", "csi-provisioner", "csi-resizer"]);
+        let links = ["csi-attacher", "csi-provisioner", "csi-resizer", "csi-snapshotter"];
+        assert_eq!(names, [&["chandler"][..], &links].concat());
     }
 }

@@ -117,7 +117,7 @@ fn unthrottled(sidecar: Sidecar) -> Vec<&'static str> {
             "--kube-api-capacity-burst=5000",
             "--capacity-threads=100",
         ],
-        Sidecar::Attacher => &["--worker-threads=100"],
+        Sidecar::Attacher | Sidecar::Snapshotter => &["--worker-threads=100"],
         Sidecar::Resizer => &["--workers=100"],
     };
     [&["--kube-api-qps=5000", "--kube-api-burst=5000"], own].concat()

@@ -181,7 +181,7 @@ impl Bed {
         let snapshot = self.in_namespace(namespace).create(snapshot).await?;
         let reference = json!({"namespace": namespace, "uid": snapshot.uid()});
         let bound = json!({"spec": {"volumeSnapshotRef": reference}});
-        self.create(self.snapshot_content(name, handle).with(bound)).await.map(drop)
+        self.create_with_status(self.snapshot_content(name, handle).with(bound)).await.map(drop)
     }
 
     /// Lets claims in the namespace `from` use any source of the kind `to`.

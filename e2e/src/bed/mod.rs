@@ -6,6 +6,7 @@ mod backend;
 mod builders;
 mod cast;
 mod launch;
+pub mod snapshots;
 mod teardown;
 
 use std::ffi::OsStr;

@@ -12,8 +12,19 @@ use crate::object::Object;
 use crate::process::{read_lossy, tail};
 use crate::rest::{Rest, brief, status_code};
 
-const SHOWN_KINDS: [Kind; 9] =
-    [CLASS, CLAIM, VOLUME, ATTACHMENT, POD, SNAPSHOT, CAPACITY, JOURNAL, LEASE];
+const SHOWN_KINDS: [Kind; 11] = [
+    CLASS,
+    CLAIM,
+    VOLUME,
+    ATTACHMENT,
+    POD,
+    SNAPSHOT,
+    SNAPSHOT_CONTENT,
+    GROUP_CONTENT,
+    CAPACITY,
+    JOURNAL,
+    LEASE,
+];
 const SHOWN_OBJECTS: usize = 8;
 const SHOWN_EVENTS: usize = 40;
 const SHOWN_LOG_LINES: usize = 60;

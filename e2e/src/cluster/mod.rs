@@ -3,6 +3,7 @@
 mod audit;
 mod backup;
 mod components;
+pub mod definitions;
 pub mod pki;
 
 use std::fs;
@@ -11,7 +12,6 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use http::Method;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -21,11 +21,8 @@ pub use self::audit::Request;
 pub use self::backup::EtcdSnapshot;
 use self::components::Components;
 use self::pki::Pki;
-use crate::kind::{CRD, JOURNAL, Kind, REFERENCE_GRANT, SNAPSHOT, SNAPSHOT_CONTENT};
-use crate::object::Object;
 use crate::process::{Process, free_port};
 use crate::rest::Rest;
-use crate::wait::eventually;
 use crate::{keeper, tools};
 
 /// How a cluster differs from the shared one.
@@ -111,7 +108,7 @@ impl Cluster {
         let controller_manager = components.controller_manager(&options)?;
         let scheduler =
             components.scheduler("default-scheduler", options.scheduler.clone(), &[])?;
-        install_definitions(&rest, &options).await?;
+        definitions::install(&rest, &options).await?;
         Ok(Arc::new(Self {
             port,
             kubeconfig,
@@ -205,47 +202,4 @@ fn kubeconfig_for(pki: &Pki, port: u16, token: &str, namespace: &str) -> Value {
 
 async fn ready(api_server: &Process, rest: &Rest) -> Result<()> {
     api_server.until("to be ready", async || rest.get_text("/readyz").await.map(drop)).await
-}
-
-async fn install_definitions(rest: &Rest, options: &ClusterOptions) -> Result<()> {
-    let mut kinds = Vec::new();
-    if options.journal {
-        for definition in chandler_crds::journal::definitions() {
-            rest.create(serde_json::to_value(definition)?).await?;
-        }
-        kinds.push(JOURNAL);
-    }
-    if options.snapshots {
-        for kind in [SNAPSHOT, SNAPSHOT_CONTENT, REFERENCE_GRANT] {
-            rest.create(schemaless_definition(kind)).await?;
-            kinds.push(kind);
-        }
-    }
-    for kind in kinds {
-        let path = rest.path(kind);
-        eventually(kind.plural, async || rest.request(Method::GET, &path, None).await).await?;
-    }
-    Ok(())
-}
-
-/// A stand-in for another project's CRD: any fields, and a status that is written with the rest.
-pub fn schemaless_definition(kind: Kind) -> Value {
-    let (group, version) = kind.api_version.split_once('/').unwrap_or_default();
-    CRD.named(&format!("{}.{group}", kind.plural)).with(json!({
-        "metadata": {"annotations": {"api-approved.kubernetes.io": "unapproved, for tests"}},
-        "spec": {
-            "group": group,
-            "scope": if kind.is_namespaced() { "Namespaced" } else { "Cluster" },
-            "names": {"kind": kind.kind, "plural": kind.plural},
-            "versions": [{
-                "name": version,
-                "served": true,
-                "storage": true,
-                "schema": {"openAPIV3Schema": {
-                    "type": "object",
-                    "x-kubernetes-preserve-unknown-fields": true,
-                }},
-            }],
-        },
-    }))
 }

@@ -35,12 +35,29 @@ pub struct Volume {
     pub parameters: BTreeMap<String, String>,
     /// The mutable parameters now in force.
     pub mutable_parameters: BTreeMap<String, String>,
-    /// What it was made from. Only the origin is kept; no data is copied.
+    /// What it was made from.
     pub source: Option<Source>,
     /// The nodes that it is attached to.
     pub nodes: BTreeSet<String>,
     /// Those of them that may only read.
     pub read_only_nodes: BTreeSet<String>,
+}
+
+/// A snapshot as the backend knows it. All but the ID and the size are empty for one that a test added.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Snapshot {
+    /// The handle.
+    pub id: String,
+    /// The name that it, or its group, was created under.
+    pub name: String,
+    /// The ID of its volume.
+    pub volume: String,
+    /// Its size.
+    pub bytes: i64,
+    /// The ID of its group, if it has one.
+    pub group: String,
+    /// When it was taken, in seconds since the Unix epoch.
+    pub taken: i64,
 }
 
 /// Where a volume's content came from.
@@ -57,7 +74,7 @@ pub(super) enum Change {
     PutPool(Pool),
     PutVolume(Volume),
     RemoveVolume(String),
-    PutSnapshot { id: String, bytes: i64 },
+    PutSnapshot(Snapshot),
     RemoveSnapshot(String),
 }
 
@@ -100,7 +117,8 @@ pub(super) struct Backend {
     pools: BTreeMap<String, BTreeMap<Segment, Usage>>,
     volumes: BTreeMap<String, Volume>,
     ids_by_name: HashMap<String, String>,
-    snapshots: HashMap<String, i64>,
+    snapshots: BTreeMap<String, Snapshot>,
+    ever_taken: u64,
     ever_created: u64,
 }
 
@@ -111,7 +129,8 @@ impl Backend {
             pools: BTreeMap::new(),
             volumes: BTreeMap::new(),
             ids_by_name: HashMap::new(),
-            snapshots: HashMap::new(),
+            snapshots: BTreeMap::new(),
+            ever_taken: 0,
             ever_created: 0,
         }
     }
@@ -155,9 +174,19 @@ impl Backend {
         self.volumes.get(self.ids_by_name.get(name)?)
     }
 
+    /// By ID.
+    pub fn snapshots(&self) -> &BTreeMap<String, Snapshot> {
+        &self.snapshots
+    }
+
+    /// A number that no snapshot has had.
+    pub fn next_snapshot(&self) -> u64 {
+        self.ever_taken + 1
+    }
+
     pub fn size_of(&self, source: &Source) -> Option<i64> {
         match source {
-            Source::Snapshot(id) => self.snapshots.get(id).copied(),
+            Source::Snapshot(id) => self.snapshots.get(id).map(|snapshot| snapshot.bytes),
             Source::Volume(id) => self.volumes.get(id).map(|volume| volume.bytes),
         }
     }
@@ -200,7 +229,10 @@ impl Backend {
                     self.charge(time, &volume, -volume.bytes);
                 }
             }
-            Change::PutSnapshot { id, bytes } => drop(self.snapshots.insert(id, bytes)),
+            Change::PutSnapshot(snapshot) => {
+                self.ever_taken += 1;
+                self.snapshots.insert(snapshot.id.clone(), snapshot);
+            }
             Change::RemoveSnapshot(id) => drop(self.snapshots.remove(&id)),
         }
     }

@@ -23,6 +23,13 @@ pub enum Method {
     ControllerModifyVolume,
     ListVolumes,
     GetCapacity,
+    CreateSnapshot,
+    DeleteSnapshot,
+    ListSnapshots,
+    GroupControllerGetCapabilities,
+    CreateVolumeGroupSnapshot,
+    DeleteVolumeGroupSnapshot,
+    GetVolumeGroupSnapshot,
     NodeGetCapabilities,
     NodeGetInfo,
     NodePublishVolume,
@@ -37,7 +44,7 @@ pub struct Call {
     pub method: Method,
     /// The endpoint that took it.
     pub endpoint: String,
-    /// The name of the volume that it concerns; its ID if there is no such volume; else empty.
+    /// The name of the volume or snapshot that it concerns; its ID if there is no such thing; else empty.
     pub volume: String,
     /// When it arrived.
     pub started: SystemTime,

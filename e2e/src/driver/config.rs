@@ -44,8 +44,12 @@ pub enum Capability {
     ListVolumes,
     /// Reporting capacity.
     Capacity,
-    /// Restoring snapshots.
+    /// Taking, deleting and restoring snapshots.
     Snapshot,
+    /// Looking snapshots up.
+    ListSnapshots,
+    /// The GroupController service.
+    GroupSnapshot,
     /// Cloning volumes.
     Clone,
     /// Expansion by the controller.
@@ -225,6 +229,11 @@ impl Config {
     /// The folder or file that holds a volume's data.
     pub fn volume_path(&self, id: &str) -> PathBuf {
         self.dir.join("volumes").join(id)
+    }
+
+    /// The same for a snapshot.
+    pub fn snapshot_path(&self, id: &str) -> PathBuf {
+        self.dir.join("snapshots").join(id)
     }
 
     pub(super) fn has(&self, capability: Capability) -> bool {

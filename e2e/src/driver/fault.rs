@@ -69,6 +69,7 @@ pub(super) enum Lie {
     HugeContext,
     InvalidTopology,
     OtherZone,
+    Forgetful,
 }
 
 impl Fault {
@@ -160,7 +161,7 @@ impl Fault {
         self.lie(Lie::Size(bytes))
     }
 
-    /// A create reports no volume ID.
+    /// A create reports no ID.
     pub fn no_id(self) -> Self {
         self.lie(Lie::NoId)
     }
@@ -185,7 +186,12 @@ impl Fault {
         self.lie(Lie::OtherZone)
     }
 
-    /// A probe reports that the driver is not ready.
+    /// CreateSnapshot takes a new snapshot though it has one of that name, and reports it not ready.
+    pub fn forgetful(self) -> Self {
+        self.lie(Lie::Forgetful)
+    }
+
+    /// A probe reports that the driver is not ready, or a call about a snapshot that this is not.
     pub fn not_ready(self) -> Self {
         self.lie(Lie::NotReady)
     }

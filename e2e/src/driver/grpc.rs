@@ -2,6 +2,7 @@
 
 use chandler_csi::{
     controller_server::{Controller, ControllerServer},
+    group_controller_server::{GroupController, GroupControllerServer},
     identity_server::{Identity, IdentityServer},
     node_server::{Node, NodeServer},
     *,
@@ -13,6 +14,7 @@ use super::dispatch::{Rpc, Service};
 pub(super) fn routes(service: Service) -> Routes {
     Routes::new(IdentityServer::new(service.clone()))
         .add_service(ControllerServer::new(service.clone()))
+        .add_service(GroupControllerServer::new(service.clone()))
         .add_service(NodeServer::new(service))
         .prepare()
 }
@@ -47,6 +49,15 @@ dispatch! {
         controller_modify_volume: ControllerModifyVolumeRequest,
         list_volumes: ListVolumesRequest,
         get_capacity: GetCapacityRequest,
+        create_snapshot: CreateSnapshotRequest,
+        delete_snapshot: DeleteSnapshotRequest,
+        list_snapshots: ListSnapshotsRequest,
+    }
+    GroupController {
+        group_controller_get_capabilities: GroupControllerGetCapabilitiesRequest,
+        create_volume_group_snapshot: CreateVolumeGroupSnapshotRequest,
+        delete_volume_group_snapshot: DeleteVolumeGroupSnapshotRequest,
+        get_volume_group_snapshot: GetVolumeGroupSnapshotRequest,
     }
     Node {
         node_get_capabilities: NodeGetCapabilitiesRequest,

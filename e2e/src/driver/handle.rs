@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 
 use super::{
-    Call, Config, Fault, FaultId, Method, Pool, Segment, Volume,
+    Call, Config, Fault, FaultId, Method, Pool, Segment, Snapshot, Volume,
     backend::{Backend, Change},
     calls::History,
     control::{self, Command},
@@ -58,6 +58,15 @@ impl Driver {
     pub async fn volume(&self, name: &str) -> Result<Option<Volume>> {
         let (backend, name) = (self.backend.clone(), name.to_owned());
         spawn_blocking(move || Ok(backend.lock().refresh()?.volume_named(&name).cloned())).await?
+    }
+
+    /// All snapshots, those of groups included, ordered by the text of their IDs.
+    pub async fn snapshots(&self) -> Result<Vec<Snapshot>> {
+        let backend = self.backend.clone();
+        spawn_blocking(move || {
+            Ok(backend.lock().refresh()?.snapshots().values().cloned().collect())
+        })
+        .await?
     }
 
     /// Every attachment, as volume ID and node ID.
@@ -109,7 +118,12 @@ impl Driver {
 
     /// Adds a snapshot that volumes can be restored from.
     pub async fn add_snapshot(&self, id: &str, bytes: i64) -> Result<()> {
-        self.commit(Change::PutSnapshot { id: id.to_owned(), bytes }).await
+        self.commit(Change::PutSnapshot(Snapshot {
+            id: id.to_owned(),
+            bytes,
+            ..Snapshot::default()
+        }))
+        .await
     }
 
     /// Removes a snapshot.

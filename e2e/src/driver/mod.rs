@@ -22,7 +22,7 @@ mod server;
 #[cfg(test)]
 mod tests;
 
-pub use backend::{Source, Volume};
+pub use backend::{Snapshot, Source, Volume};
 pub use calls::{Call, Method, Outcome};
 pub use config::{
     Capability, Config, DRIVER_NAME, Endpoint, GIB, NodeInfo, POOL_PARAMETER, Pool, Registration,

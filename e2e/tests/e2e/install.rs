@@ -125,12 +125,16 @@ fn the_chart_grants_the_documented_rights_and_no_others_but_on_named_objects() -
         let all =
             values(bed).with(json!({"capacity": {"enabled": true}, "rbac": {"secrets": true}}));
         let cluster_wide = all.clone().with(json!({"api": {"clusterWide": true}}));
+        let snapshots = all.clone().with(json!({"driver": {"snapshots": true}}));
+        let parts = "--controllers=provisioner,attacher,resizer,snapshotter";
+        assert!(helm.template(&snapshots).await?.contains(parts));
         // The chart ties a hub's other verbs on Leases to their names.
         let lease_verbs = ["get", "list", "watch", "update"].into_iter();
         let hub = lease_verbs.fold(Rights::hub(), |all, verb| all.without_verb("leases", verb));
         for (values, documented) in [
             (all, Rights::documented()),
             (cluster_wide, Rights::documented().cluster_wide()),
+            (snapshots, Rights::documented().snapshotter()),
             (hub_values(bed), hub),
         ] {
             let granted = unnamed_rights(bed, &objects(&helm.template(&values).await?)?);

@@ -19,6 +19,7 @@ mod life_cycle;
 mod lost_data;
 mod monitoring;
 mod rights;
+mod snapshots;
 mod start_up;
 mod telemetry;
 mod test_bed;

@@ -61,6 +61,9 @@ pub enum Patch {
     Strategic(Value),
     /// A patch of the `status` subresource: strategic, but for a custom resource.
     Status(Value),
+    /// A server-side apply: the only way to add a finalizer to a custom resource with no guard.
+    /// Whatever one apply sets and the next leaves out is removed.
+    Apply(Value),
 }
 
 impl Patch {
@@ -70,7 +73,8 @@ impl Patch {
     }
 
     pub fn with_metadata(mut self, field: &str, value: Value) -> Self {
-        let (Self::Merge(body) | Self::Strategic(body) | Self::Status(body)) = &mut self;
+        let (Self::Merge(body) | Self::Strategic(body) | Self::Status(body) | Self::Apply(body)) =
+            &mut self;
         body["metadata"][field] = value;
         self
     }
@@ -160,6 +164,7 @@ impl Request {
     fn to_http(&self) -> Result<http::Request<Body>, ApiError> {
         let uri = match self.method {
             Method::GET => self.path.clone(),
+            _ if self.path.contains('?') => format!("{}&{WRITE_TIMEOUT}", self.path),
             _ => format!("{}?{WRITE_TIMEOUT}", self.path),
         };
         let builder = http::Request::builder()
@@ -309,7 +314,9 @@ impl Api {
     ) -> Result<T, ApiError> {
         const MERGE: &str = "application/merge-patch+json";
         const STRATEGIC: &str = "application/strategic-merge-patch+json";
-        let (verb, subresource, content_type, body) = match patch {
+        const APPLY: &str = "application/apply-patch+yaml";
+        let (verb, suffix, content_type, body) = match patch {
+            Patch::Apply(body) => ("patch", "?fieldManager=chandler&force=true", APPLY, body),
             Patch::Merge(body) => ("patch", "", MERGE, body),
             Patch::Strategic(body) => ("patch", "", STRATEGIC, body),
             Patch::Status(body) if resource.is_custom => {
@@ -318,7 +325,7 @@ impl Api {
             Patch::Status(body) => ("patch the status of", "/status", STRATEGIC, body),
         };
         let request =
-            Request::new(verb, Method::PATCH, resource, resource.object_path(key) + subresource);
+            Request::new(verb, Method::PATCH, resource, resource.object_path(key) + suffix);
         self.call(request.with_body(content_type, body)?).await
     }
 

@@ -19,6 +19,6 @@ pub use api::{Api, Patch, Query};
 pub use error::{ApiError, ErrorKind};
 pub use event::NewEvent;
 pub use object::{ObjectId, ObjectKey, Uid};
-pub use resource::Resource;
+pub use resource::{GROUPS_V1BETA1, GroupVersion, Resource};
 pub use version::Version;
 pub use watch::{Event, Listed, Need, Watch};

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use super::ObjectKey;
+use parking_lot::Mutex;
+
+use super::{Api, ApiError, ObjectKey};
 
 /// One version of an API resource.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -16,6 +18,10 @@ pub struct Resource {
 
 const STORAGE: &str = "storage.k8s.io/v1";
 const SNAPSHOTS: &str = "snapshot.storage.k8s.io/v1";
+const GROUPS: &str = "groupsnapshot.storage.k8s.io/v1";
+/// The oldest of the versions, whose contents list their members in another form.
+pub const GROUPS_V1BETA1: &str = "groupsnapshot.storage.k8s.io/v1beta1";
+const GROUP_VERSIONS: [&str; 3] = [GROUPS, "groupsnapshot.storage.k8s.io/v1beta2", GROUPS_V1BETA1];
 
 impl Resource {
     pub const ATTACHMENTS: Self = Self::new(STORAGE, "VolumeAttachment", "volumeattachments");
@@ -32,6 +38,13 @@ impl Resource {
     pub const EVENTS: Self = Self::new("v1", "Event", "events");
     pub const GRANTS: Self =
         Self::custom("gateway.networking.k8s.io/v1beta1", "ReferenceGrant", "referencegrants");
+    /// These three are in the newest version; [`GroupVersion`] has the one that a cluster serves.
+    pub const GROUP_CLASSES: Self =
+        Self::custom(GROUPS, "VolumeGroupSnapshotClass", "volumegroupsnapshotclasses");
+    pub const GROUP_CONTENTS: Self =
+        Self::custom(GROUPS, "VolumeGroupSnapshotContent", "volumegroupsnapshotcontents");
+    pub const GROUP_SNAPSHOTS: Self =
+        Self::custom(GROUPS, "VolumeGroupSnapshot", "volumegroupsnapshots");
     pub const JOURNALS: Self =
         Self::custom("chandler.dev/v1alpha1", "ProvisionJournal", "provisionjournals");
     pub const LEASES: Self = Self::new("coordination.k8s.io/v1", "Lease", "leases");
@@ -39,6 +52,8 @@ impl Resource {
     pub const PODS: Self = Self::new("v1", "Pod", "pods");
     pub const SECRETS: Self = Self::new("v1", "Secret", "secrets");
     pub const SNAPSHOTS: Self = Self::custom(SNAPSHOTS, "VolumeSnapshot", "volumesnapshots");
+    pub const SNAPSHOT_CLASSES: Self =
+        Self::custom(SNAPSHOTS, "VolumeSnapshotClass", "volumesnapshotclasses");
     pub const SNAPSHOT_CONTENTS: Self =
         Self::custom(SNAPSHOTS, "VolumeSnapshotContent", "volumesnapshotcontents");
     pub const VOLUMES: Self = Self::new("v1", "PersistentVolume", "persistentvolumes");
@@ -73,6 +88,31 @@ impl Resource {
 
     pub(super) fn object_path(self, key: &ObjectKey) -> String {
         format!("{}/{}", self.collection_path(&key.namespace), segment(&key.name))
+    }
+}
+
+/// The version in which the cluster serves group snapshots. Their CRDs may be installed or
+/// upgraded at any time, so each list looks it up anew.
+#[derive(Debug, Default)]
+pub struct GroupVersion(Mutex<Option<&'static str>>);
+
+impl GroupVersion {
+    /// A resource of that API group, in the version that was last found.
+    pub fn of(&self, resource: Resource) -> Resource {
+        Resource { api_version: self.0.lock().unwrap_or(GROUPS), ..resource }
+    }
+
+    /// Finds the newest version that has `resource`. If none has, the last one stays.
+    pub(super) async fn discover(
+        &self,
+        api: &Api,
+        resource: Resource,
+    ) -> Result<Resource, ApiError> {
+        let versions = GROUP_VERSIONS.map(|api_version| Resource { api_version, ..resource });
+        if let Some(served) = api.served(&versions).await? {
+            *self.0.lock() = Some(served.api_version);
+        }
+        Ok(self.of(resource))
     }
 }
 

@@ -5,6 +5,7 @@
 //! lies in the future or has been given out again.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http_body_util::BodyExt;
@@ -16,7 +17,7 @@ use tracing::{debug, error, info, warn};
 
 use super::api::Request;
 use super::error::Status;
-use super::{Api, ApiError, ErrorKind, Query, Version};
+use super::{Api, ApiError, ErrorKind, GroupVersion, Query, Version};
 use crate::base::config::Retry;
 
 /// The server ends a watch after this many seconds, plus up to as many again.
@@ -64,6 +65,7 @@ pub struct Watch {
     query: Query,
     need: Need,
     poll_interval: Duration,
+    group_version: Option<Arc<GroupVersion>>,
     /// The last version that was listed or watched.
     version: Option<Version>,
     next: Next,
@@ -108,6 +110,7 @@ impl Watch {
             query,
             need,
             poll_interval,
+            group_version: None,
             version: None,
             next: Next::List,
             has_followed: false,
@@ -119,6 +122,11 @@ impl Watch {
     /// Sets the gap between lists of an optional resource that may be listed but not watched.
     pub fn polling_every(self, poll_interval: Duration) -> Self {
         Self { poll_interval, ..self }
+    }
+
+    /// Reads a kind of the group snapshot API in whichever version the cluster serves.
+    pub fn in_version(self, version: &Arc<GroupVersion>) -> Self {
+        Self { group_version: Some(version.clone()), ..self }
     }
 
     /// Starts with a fresh list, also when it is called again after being dropped.
@@ -274,6 +282,9 @@ impl Watch {
     }
 
     async fn list<T: Listed>(&mut self, emit: &mut impl FnMut(Event<T>)) -> Result<(), ApiError> {
+        if let Some(version) = &self.group_version {
+            self.query.resource = version.discover(&self.api, self.query.resource).await?;
+        }
         let mut page = self.api.page(&self.query, "").await?;
         let version = Version::from(page.metadata.resource_version.as_str());
         if let Some(last) = self.version.take().filter(|last| version.is_before(last)) {

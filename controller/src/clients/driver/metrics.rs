@@ -53,7 +53,8 @@ impl DriverMetrics {
             ("grpc_status_code", code_name(code).to_owned()),
             ("method_name", method.to_owned()),
         ];
-        if InTreePlugin::migrated_to(driver).is_some() {
+        // The Go snapshotter has no such label.
+        if InTreePlugin::migrated_to(driver).is_some() && !method.contains("Snapshot") {
             labels.push(("migrated", is_migrated.to_string()));
         }
         self.operations.get_or_create(&labels).observe(took.as_secs_f64());

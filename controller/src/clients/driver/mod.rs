@@ -8,6 +8,7 @@ mod metrics;
 mod probe;
 mod reply;
 mod session;
+mod snapshots;
 mod transport;
 
 use std::convert::Infallible;
@@ -26,6 +27,7 @@ pub use self::error::DriverError;
 pub use self::metrics::DriverMetrics;
 pub use self::probe::{ProbeError, probe};
 use self::session::{Caller, Connector, Patience, REDIAL};
+pub(crate) use self::snapshots::SnapshotCapabilities;
 pub use self::transport::{Dialed, Link, Transport};
 
 /// A connection that is lost sooner than this has died young.
@@ -94,6 +96,7 @@ pub struct Driver {
 struct Shared {
     name: SmolStr,
     capabilities: Capabilities,
+    snapshot_capabilities: SnapshotCapabilities,
     connector: Connector,
     /// The latest connection. Once it is lost, calls on it fail at once as `Unavailable`.
     caller: Mutex<Caller>,
@@ -127,6 +130,7 @@ impl Driver {
         let shared = Arc::new(Shared {
             name: session.caller.name.clone(),
             capabilities: session.capabilities,
+            snapshot_capabilities: session.snapshot_capabilities,
             connector,
             caller: Mutex::new(session.caller),
             lost: session.lost.into(),

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 use tonic::{Code, Status};
 
 use super::transport::{Link, Transport};
-use super::{Capabilities, ConnectError, DriverError, DriverMetrics};
+use super::{Capabilities, ConnectError, DriverError, DriverMetrics, SnapshotCapabilities};
 use crate::base::config::Retry;
 
 /// A socket costs nothing to dial, and a restarted driver should not be kept waiting. The
@@ -69,6 +69,7 @@ impl Caller {
 pub struct Session {
     pub caller: Caller,
     pub capabilities: Capabilities,
+    pub snapshot_capabilities: SnapshotCapabilities,
     pub lost: BoxFuture<'static, ()>,
 }
 
@@ -139,8 +140,8 @@ impl Connector {
             return Err(Setback::Unusable(format!("{name:?} is not a valid driver name")));
         }
         caller.name = info.name.into();
-        let capabilities = self.capabilities(&caller).await?;
-        Ok(Session { caller, capabilities, lost })
+        let (capabilities, snapshot_capabilities) = self.capabilities(&caller).await?;
+        Ok(Session { caller, capabilities, snapshot_capabilities, lost })
     }
 
     /// Makes a call whose request has no fields.
@@ -155,23 +156,32 @@ impl Connector {
         })
     }
 
-    async fn capabilities(&self, caller: &Caller) -> Result<Capabilities, Setback> {
+    async fn capabilities(
+        &self,
+        caller: &Caller,
+    ) -> Result<(Capabilities, SnapshotCapabilities), Setback> {
         let plugin: csi::GetPluginCapabilitiesResponse =
             self.ask(caller, "/csi.v1.Identity/GetPluginCapabilities").await?;
-        let offers = |wanted| {
+        let offers_number = |wanted: i32| {
             let mut all = plugin.capabilities.iter().filter_map(|entry| entry.r#type.as_ref());
-            all.any(|csi::plugin_capability::Type::Service(service)| service.r#type() == wanted)
+            all.any(|csi::plugin_capability::Type::Service(service)| service.r#type == wanted)
         };
+        let offers = |wanted: PluginService| offers_number(wanted.into());
         if !offers(PluginService::ControllerService) {
-            return Ok(Capabilities::default());
+            return Ok(Default::default());
         }
         let controller: csi::ControllerGetCapabilitiesResponse =
             self.ask(caller, "/csi.v1.Controller/ControllerGetCapabilities").await?;
-        let has = |wanted| {
+        let has_number = |wanted: i32| {
             let mut all = controller.capabilities.iter().filter_map(|entry| entry.r#type.as_ref());
-            all.any(|csi::controller_service_capability::Type::Rpc(rpc)| rpc.r#type() == wanted)
+            all.any(|csi::controller_service_capability::Type::Rpc(rpc)| rpc.r#type == wanted)
         };
-        Ok(Capabilities {
+        let has = |wanted: ControllerRpc| has_number(wanted.into());
+        let snapshots = SnapshotCapabilities {
+            list: has_number(csi::LIST_SNAPSHOTS),
+            groups: offers_number(csi::GROUP_CONTROLLER_SERVICE),
+        };
+        let capabilities = Capabilities {
             create_delete: has(ControllerRpc::CreateDeleteVolume),
             topology: offers(PluginService::VolumeAccessibilityConstraints),
             publish: has(ControllerRpc::PublishUnpublishVolume),
@@ -185,7 +195,8 @@ impl Connector {
             modify: has(ControllerRpc::ModifyVolume),
             capacity: has(ControllerRpc::GetCapacity),
             single_node_multi_writer: has(ControllerRpc::SingleNodeMultiWriter),
-        })
+        };
+        Ok((capabilities, snapshots))
     }
 
     /// A controller's socket need not serve the Node service, so a refusal means no.

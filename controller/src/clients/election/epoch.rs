@@ -27,9 +27,11 @@ pub async fn next(api: &Api, config: &Config, subject: &str) -> u64 {
                 Err(error) => tracing::info!(%error, "cannot write the epoch Lease; using a list"),
             }
         }
-        // Every part may list PVs.
+        // Every part may list PVs, but for the snapshotter.
+        let resource =
+            if config.parts.is_empty() { Resource::SNAPSHOT_CONTENTS } else { Resource::VOLUMES };
         let bounded = api.for_election().until(Instant::now() + REQUEST_TIMEOUT);
-        match bounded.current_version(&Query::all(Resource::VOLUMES)).await {
+        match bounded.current_version(&Query::all(resource)).await {
             Ok(version) => return version.truncated(),
             Err(error) => tracing::warn!(%error, "cannot read the cluster's version; retrying"),
         }

@@ -7,7 +7,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::candidate::{Holder, LeaseRecord};
-use crate::base::config::{ElectionConfig, Part};
+use crate::base::config::ElectionConfig;
+use crate::base::part::Part;
 use crate::clients::cluster::{Listed, Version};
 
 /// Repeats `spec.renewTime`. A Go sidecar keeps annotations but moves that time, so the others
@@ -41,6 +42,7 @@ pub fn lock_name(part: Part, driver: &str) -> String {
         Part::Provisioner => driver.to_owned(),
         Part::Attacher => format!("external-attacher-leader-{driver}"),
         Part::Resizer => format!("external-resizer-{}", sanitize_name(driver)),
+        Part::Snapshotter => format!("external-snapshotter-leader-{driver}"),
     }
 }
 
@@ -233,6 +235,7 @@ mod tests {
             "hostpath-csi-k8s-io",
             "external-attacher-leader-hostpath-csi-k8s-io",
             "external-resizer-hostpath-csi-k8s-io",
+            "external-snapshotter-leader-hostpath-csi-k8s-io",
         ];
         assert_eq!(names, expected);
         assert_eq!(sanitize_name("Node_1."), "Node-1-X");

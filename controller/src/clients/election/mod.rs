@@ -32,7 +32,8 @@ use self::metrics::ElectionMetrics;
 pub(crate) use self::serving::Role;
 pub use super::term::Term;
 
-use crate::base::config::{Config, ElectionConfig, Part};
+use crate::base::config::{self, Config, ElectionConfig, PartConfig};
+use crate::base::part::Part;
 use crate::clients::cluster::Api;
 
 /// How long a term may stay published past its deadline before the election counts as stuck.
@@ -43,7 +44,7 @@ const STUCK_AFTER: Duration = Duration::from_secs(20);
 pub enum ElectionError {
     /// The durations would let two replicas act at once, or leave no time to renew.
     #[error("the {0}'s leader election needs lease duration > renew deadline > retry period > 0")]
-    Timing(Part),
+    Timing(config::Part),
     /// kube-apiserver finds the Lease invalid.
     #[error("cannot create the Lease {lease}: {cause}")]
     Refused {
@@ -121,7 +122,12 @@ impl Election {
     }
 
     /// The current term of `part`. One term can follow another with no `None` seen in between.
-    pub fn term(&self, part: Part) -> watch::Receiver<Option<Term>> {
+    pub fn term(&self, part: config::Part) -> watch::Receiver<Option<Term>> {
+        self.term_of(part.into())
+    }
+
+    /// The same for any part.
+    pub(crate) fn term_of(&self, part: Part) -> watch::Receiver<Option<Term>> {
         self.0.terms[part as usize].subscribe()
     }
 
@@ -152,7 +158,7 @@ impl Election {
         client: kube::Client,
         config: &Config,
         driver_name: &str,
-        parts: &[Part],
+        parts: &[config::Part],
         mut eligible: watch::Receiver<bool>,
         release: CancellationToken,
     ) -> Result<(), ElectionError> {
@@ -165,7 +171,8 @@ impl Election {
             }
             std::future::pending().await
         };
-        let parts = parts.iter().map(|&part| (part, receiver.clone())).collect();
+        let parts =
+            parts.iter().map(|&part| (part.into(), config.part(part), receiver.clone())).collect();
         let api = Api::new(client);
         tokio::select! {
             biased;
@@ -180,22 +187,26 @@ impl Election {
         api: &Api,
         config: &Config,
         driver_name: &str,
-        parts: Vec<(Part, watch::Receiver<Eligibility>)>,
+        parts: Vec<(Part, &PartConfig, watch::Receiver<Eligibility>)>,
         release: CancellationToken,
     ) -> Result<(), ElectionError> {
         let us = Identity::new(&config.hostname, config.api_address.clone());
         let (mut campaigns, mut unelected, mut earlier) = (Vec::new(), Vec::new(), Vec::new());
-        for (part, eligibility) in parts {
-            let Some(settings) = &config.part(part).election else {
+        for (part, common, eligibility) in parts {
+            let Some(settings) = &common.election else {
                 unelected.push((part, eligibility));
                 continue;
             };
             if !is_sound(settings) {
-                return Err(ElectionError::Timing(part));
+                let refused = || ElectionError::Refused {
+                    lease: lease::lease_name(part, driver_name),
+                    cause: "it needs lease duration > renew deadline > retry period > 0".to_owned(),
+                };
+                return Err(part.in_config().map_or_else(refused, ElectionError::Timing));
             }
             let conditions =
                 Conditions::Part { own: eligibility.clone(), earlier: earlier.clone() };
-            earlier.push(EarlierPart { eligibility, term: self.term(part) });
+            earlier.push(EarlierPart { eligibility, term: self.term_of(part) });
             let campaign = Campaign::new(
                 self.clone(),
                 api,
@@ -204,7 +215,7 @@ impl Election {
                 us.clone(),
                 conditions,
             );
-            campaigns.push(campaign.run(config.part(part).timeout, release.clone()));
+            campaigns.push(campaign.run(common.timeout, release.clone()));
         }
         let epoch = &OnceCell::new();
         let appointments = unelected.iter().cloned().map(|(part, mut eligibility)| async move {

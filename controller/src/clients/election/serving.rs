@@ -18,7 +18,8 @@ use super::campaign::Campaign;
 use super::conditions::{Conditions, next_value};
 use super::lease::Identity;
 use super::{Election, Office, epoch};
-use crate::base::config::{Config, ElectionConfig};
+use crate::base::config::{Config, ElectionConfig, SnapshotterConfig};
+use crate::base::part;
 use crate::clients::cluster::Api;
 
 /// How long a replica knows of nobody to forward to before it serves what it has. That happens when
@@ -41,20 +42,22 @@ impl Election {
         &self,
         api: &Api,
         config: &Config,
+        snapshotter: Option<&SnapshotterConfig>,
         group: &str,
         publish: impl Fn(Role) + Send + Sync,
         release: CancellationToken,
     ) {
-        let elected = config.parts.iter().copied();
-        let elected = elected.filter_map(|part| Some((part, config.part(part).election.as_ref()?)));
-        let Some((_, settings)) = elected.clone().next() else {
+        let parts = part::configured(config, snapshotter);
+        let elected: Vec<_> =
+            parts.filter_map(|(part, common)| Some((part, common.election.as_ref()?))).collect();
+        let Some(&(_, settings)) = elected.first() else {
             let serve = async { publish(Role::Serving(epoch::next(api, config, group).await)) };
             release.run_until_cancelled(serve).await;
             return release.cancelled().await;
         };
         // Its metrics go nowhere: alerts take `leader_election_master_status` for the parts'.
         let own = Self::register(&mut Registry::default());
-        let mut terms = Vec::from_iter(elected.map(|(part, _)| self.term(part)));
+        let mut terms = Vec::from_iter(elected.iter().map(|&(part, _)| self.term_of(part)));
         let conditions = Conditions::Api { terms: terms.clone(), leader: self.leader_address() };
         terms.push(own.0.terms[Office::Api.index()].subscribe());
         let leaders = [own.leader_address(), self.leader_address()];

@@ -263,6 +263,8 @@ pub fn upstream_name(settings: &Settings, lane: Lane) -> MetricLabels {
         Lane::Attach => "csi-attacher-va".to_owned(),
         Lane::AttachFinalizers => "csi-attacher-pv".to_owned(),
         Lane::Expand | Lane::Modify => format!("{}-pvc", settings.driver),
+        Lane::Snapshot => "csi-snapshotter-content".to_owned(),
+        Lane::GroupSnapshot => "csi-snapshotter-groupsnapshotcontent".to_owned(),
     };
     vec![("name", name)]
 }

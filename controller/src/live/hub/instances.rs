@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::refusal::Refusal;
-use crate::base::config::Part;
+use crate::base::part::Part;
 use crate::clients::cluster::ObjectKey;
 use crate::live::kind::{Row, RowKey};
 use crate::live::report::{HEARTBEAT, Report, max_rows, return_window};

@@ -21,7 +21,7 @@ use super::offers::{Offer, Offers, Source};
 use super::provisions::Outdated;
 use super::refusal::Refusal;
 use crate::base::clock;
-use crate::base::config::Part;
+use crate::base::part::Part;
 use crate::clients::cluster::{ObjectKey, Resource};
 use crate::live::kind::{Kind, Row, RowKey, Stores};
 use crate::model::row_metadata::cluster_metadata;
@@ -166,6 +166,7 @@ impl Merger {
             Part::Provisioner => has("CREATE_DELETE_VOLUME"),
             Part::Attacher => has("PUBLISH_UNPUBLISH_VOLUME"),
             Part::Resizer => has("EXPAND_VOLUME") || has("MODIFY_VOLUME"),
+            Part::Snapshotter => has("CREATE_DELETE_SNAPSHOT"),
         };
         instance.useful_parts = Part::ALL.into_iter().filter(is_useful).collect();
         instance.parts = spec.parts.iter().map(SmolStr::from).collect();
@@ -208,6 +209,9 @@ impl Merger {
         if kind == Kind::Provision {
             instance.edit_provision(&key, edit);
             return claims.push(key);
+        }
+        if kind == Kind::SnapshotOperation {
+            return self.edit_snapshot(id, &key, edit);
         }
         let served = served_metadata(id, &key.name);
         let name = SmolStr::from(served.name.as_deref().unwrap_or_default());
@@ -282,6 +286,10 @@ impl Merger {
             self.stores.controllers.put(row);
         }
         for (kind, key) in instance.rows.keys().filter(|(kind, _)| *kind != Kind::Provision) {
+            if *kind == Kind::SnapshotOperation {
+                self.silence_snapshot(id, key, instance.since);
+                continue;
+            }
             let name = served_metadata(id, &key.name).name.unwrap_or_default().into();
             if let Some(mut row) = self.stores.get(*kind, SmolStr::as_str(&name)) {
                 mark_silent(&mut row, id, instance.since);

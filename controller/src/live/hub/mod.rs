@@ -16,6 +16,7 @@ mod native;
 mod offers;
 mod provisions;
 mod refusal;
+mod snapshots;
 #[cfg(test)]
 mod tests;
 mod upkeep;
@@ -113,6 +114,7 @@ impl Hub {
             Some((handle, _)) => handle.election.clone(),
             None => Election::register(&mut Registry::default()),
         };
+        let snapshotter = local.as_ref().and_then(|(handle, _)| handle.snapshotter.as_deref());
         let publish = |now: Role| {
             let address =
                 if let Role::Following(address) = &now { Some(address.clone()) } else { None };
@@ -125,7 +127,7 @@ impl Hub {
         let upkeep = tokio::spawn(async move { upkeep::run(&hub, &watched).await });
         let mut upkeep = tokio_util::task::AbortOnDropHandle::new(upkeep);
         tokio::select! {
-            () = parts.follow_api_role(&api, config, group, publish, shutdown) => {}
+            () = parts.follow_api_role(&api, config, snapshotter, group, publish, shutdown) => {}
             Err(error) = &mut upkeep => tracing::error!("{error}"),
         }
     }

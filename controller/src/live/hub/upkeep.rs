@@ -16,7 +16,7 @@ use super::instances::{Batch, Edit, InstanceId};
 use super::merger::Merger;
 use super::{ApiScope, Hub, watches};
 use crate::base::clock;
-use crate::base::config::Part;
+use crate::base::part::Part;
 use crate::clients::cluster::Api;
 use crate::clients::election::Role;
 use crate::live::kind::{Kind, Row};
@@ -233,7 +233,7 @@ fn leads_provisioner(lead: &ControllerSpec) -> bool {
 
 /// The local controller's rows need no vetting, and keep their moving figures.
 fn local_batch(mut report: Report) -> Batch {
-    let edits = std::mem::take(&mut report.changes).into_iter().map(|change| {
+    let edits = report.take_changes().map(|change| {
         let row = change.row.as_ref().and_then(|json| Row::decode(change.kind, json.get()).ok());
         (change.key(), row.map_or(Edit::Remove, |row| Edit::Put(row, change.live)))
     });

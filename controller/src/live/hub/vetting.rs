@@ -58,7 +58,7 @@ pub fn read(sender: &InstanceId, body: &[u8]) -> Result<Batch, Refusal> {
     }
     let mut report: Report = serde_json::from_slice(body).map_err(not_a("report"))?;
     clean_head(sender, &mut report.controller)?;
-    let edits = std::mem::take(&mut report.changes).into_iter().map(|change| {
+    let edits = report.take_changes().map(|change| {
         let key = change.key();
         let edit = read_change(sender, &change).map_err(|refusal| refusal.about(&key))?;
         Ok((key, edit))
@@ -106,7 +106,11 @@ fn foreign_segment(sender: &InstanceId, row: &Row, cluster: &Cluster) -> Option<
         }
         Row::Segment(row) => &row.spec.labels,
         Row::Pool(row) => &row.spec.labels,
-        Row::Provision(_) | Row::Operation(_) | Row::Queue(_) | Row::Controller(_) => return None,
+        Row::Provision(_)
+        | Row::Operation(_)
+        | Row::Snapshot(_)
+        | Row::Queue(_)
+        | Row::Controller(_) => return None,
     };
     let name = sender.node.as_ref()?;
     let node: &Segment = &cluster.nodes.named(name)?.labels;
@@ -136,7 +140,7 @@ fn clean_head(sender: &InstanceId, spec: &mut ControllerSpec) -> Result<(), Refu
 
 fn read_change(sender: &InstanceId, change: &Change) -> Result<Edit, Refusal> {
     let has_right_scope = match change.kind {
-        Kind::Provision => is_name(&change.namespace, MAX_WORD),
+        Kind::Provision | Kind::SnapshotOperation => is_name(&change.namespace, MAX_WORD),
         Kind::StorageController => return Err(Refusal::malformed("this kind is not reported")),
         _ => change.namespace.is_empty(),
     };
@@ -207,7 +211,7 @@ fn check_row(sender: &InstanceId, row: &Row) -> Result<(), Refusal> {
                 ])
                 .collect()
         }
-        Row::Operation(_) | Row::Queue(_) | Row::Controller(_) => Vec::new(),
+        Row::Operation(_) | Row::Snapshot(_) | Row::Queue(_) | Row::Controller(_) => Vec::new(),
     };
     match sizes.into_iter().flatten().find(|size| quantity::parse(&size.0).is_err()) {
         Some(size) => Err(Refusal::malformed(format!("{:?} is no size", size.0))),

@@ -8,7 +8,7 @@ use super::ApiScope;
 use super::cluster::Coverage;
 use super::instances::{Instance, InstanceId};
 use super::merger::Merger;
-use crate::base::config::Part;
+use crate::base::part::Part;
 use crate::clients::cluster::Resource;
 use crate::live::kind::Kind;
 
@@ -30,7 +30,7 @@ impl Merger {
         }
         let instances = |is_meant: fn(&Instance) -> bool| {
             let makes_kind =
-                |instance: &Instance| !kind.is_provisioners() || instance.leads(Part::Provisioner);
+                |instance: &Instance| sole_maker(kind).is_none_or(|part| instance.leads(part));
             let meant = self.instances.iter().filter(|(_, it)| is_meant(it) && makes_kind(it));
             enumerate(meant.map(|(id, _): (&InstanceId, _)| id))
         };
@@ -85,12 +85,23 @@ impl Merger {
             for &part in &first.useful_parts {
                 let is_led =
                     self.instances.of_driver(driver).any(|(_, instance)| instance.leads(part));
-                if !is_led && (part == Part::Provisioner || !kind.is_provisioners()) {
+                // The snapshotter is not a default part, so only its own kind misses it.
+                let is_missed =
+                    sole_maker(kind).map_or(part != Part::Snapshotter, |maker| part == maker);
+                if !is_led && is_missed {
                     missing.push(format!("the {part} of {driver}"));
                 }
             }
         }
         missing
+    }
+}
+
+/// The part that alone makes the rows of a kind, if there is one.
+fn sole_maker(kind: Kind) -> Option<Part> {
+    match kind {
+        Kind::SnapshotOperation => Some(Part::Snapshotter),
+        _ => kind.is_provisioners().then_some(Part::Provisioner),
     }
 }
 

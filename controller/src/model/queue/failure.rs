@@ -100,6 +100,7 @@ impl Failure {
                 | InTreeVolume
                 | AwaitingTakeover
                 | NoSegment
+                | AwaitingRelease
         )
     }
 }

@@ -4,8 +4,8 @@ use std::fmt;
 
 use smol_str::SmolStr;
 
-use crate::base::config::Part;
-use crate::cache::{Kind, Source};
+use crate::base::part::Part;
+use crate::cache::{ContentKind, Kind, Source};
 use crate::clients::cluster::{ObjectId, ObjectKey, Uid};
 use crate::model::journal::EntryId;
 
@@ -28,6 +28,8 @@ pub enum Key {
     ReleaseVolume(SmolStr),
     Expand(ObjectKey),
     Modify(ObjectKey),
+    /// Makes, looks up or deletes the snapshot or group of the content that has this name.
+    Snapshot(ContentKind, SmolStr),
 }
 
 /// A pool of workers.
@@ -40,6 +42,8 @@ pub enum Lane {
     AttachFinalizers,
     Expand,
     Modify,
+    Snapshot,
+    GroupSnapshot,
 }
 
 /// Something that a plan read. When it changes, the plan is made again.
@@ -56,6 +60,10 @@ pub enum Topic {
     Capacity(SmolStr),
     AttributesClass(SmolStr),
     Snapshot(ObjectKey),
+    Content(ContentKind, SmolStr),
+    SnapshotClass(ContentKind, SmolStr),
+    /// The group contents that have a handle.
+    Group(SmolStr),
     /// The ReferenceGrants of a namespace.
     Grants(SmolStr),
     /// The claims that are to be copied from a source, and the journal's entries that hold it.
@@ -90,6 +98,8 @@ impl Key {
             Self::ReleaseVolume(_) => Lane::AttachFinalizers,
             Self::Expand(_) => Lane::Expand,
             Self::Modify(_) => Lane::Modify,
+            Self::Snapshot(ContentKind::Single, _) => Lane::Snapshot,
+            Self::Snapshot(ContentKind::Group, _) => Lane::GroupSnapshot,
         }
     }
 
@@ -112,12 +122,13 @@ impl fmt::Display for Key {
             Self::Journal(name) => write!(f, "provisionjournal/{name}"),
             Self::PossibleLeak(id) => write!(f, "provisionjournal/{}/{}", id.page, id.volume),
             Self::Attachment(name) => write!(f, "volumeattachment/{name}"),
+            Self::Snapshot(kind, name) => write!(f, "{}content/{name}", kind.stem()),
         }
     }
 }
 
 impl Lane {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 9] = [
         Self::Provision,
         Self::Delete,
         Self::Sources,
@@ -125,6 +136,8 @@ impl Lane {
         Self::AttachFinalizers,
         Self::Expand,
         Self::Modify,
+        Self::Snapshot,
+        Self::GroupSnapshot,
     ];
 
     pub fn part(self) -> Part {
@@ -132,6 +145,7 @@ impl Lane {
             Self::Provision | Self::Delete | Self::Sources => Part::Provisioner,
             Self::Attach | Self::AttachFinalizers => Part::Attacher,
             Self::Expand | Self::Modify => Part::Resizer,
+            Self::Snapshot | Self::GroupSnapshot => Part::Snapshotter,
         }
     }
 
@@ -145,6 +159,8 @@ impl Lane {
             Self::AttachFinalizers => "attach-finalizers",
             Self::Expand => "expand",
             Self::Modify => "modify",
+            Self::Snapshot => "snapshot",
+            Self::GroupSnapshot => "group-snapshot",
         }
     }
 }

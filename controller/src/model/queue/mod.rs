@@ -21,8 +21,10 @@ use k8s_openapi::jiff::Timestamp;
 pub use key::{Key, Lane, Topic};
 use tokio::time::Instant;
 
-use crate::base::config::{Config, Part, Retry};
+use crate::base::config::Retry;
+use crate::base::part::Part;
 use crate::cache::Index;
+use crate::cache::settings::Settings;
 
 /// The gaps after attempts that met a newer object. The cache is usually a moment behind.
 const WHEN_FRESH: Retry = Retry { start: Duration::from_millis(20), max: Duration::from_secs(10) };
@@ -130,22 +132,24 @@ pub struct Queue {
 }
 
 /// How many operations of a lane may run at once.
-pub fn workers(config: &Config, lane: Lane) -> usize {
+pub fn workers(settings: &Settings, lane: Lane) -> usize {
     match lane {
-        Lane::Sources => config.provisioner.cloning_protection_threads.get(),
+        Lane::Sources => settings.config.provisioner.cloning_protection_threads.get(),
         Lane::Provision
         | Lane::Delete
         | Lane::Attach
         | Lane::AttachFinalizers
         | Lane::Expand
-        | Lane::Modify => config.part(lane.part()).workers.get(),
+        | Lane::Modify
+        | Lane::Snapshot
+        | Lane::GroupSnapshot => settings.part(lane.part()).workers.get(),
     }
 }
 
 impl Queue {
-    pub fn new(config: &Config) -> Self {
+    pub fn new(settings: &Settings) -> Self {
         let lanes = Lane::ALL
-            .map(|lane| (FairLane::new(workers(config, lane)), config.part(lane.part()).retry));
+            .map(|lane| (FairLane::new(workers(settings, lane)), settings.part(lane.part()).retry));
         Self { items: BTreeMap::new(), lanes, timers: BTreeSet::new(), readers: Index::default() }
     }
 

@@ -5,11 +5,11 @@ use proptest::prelude::*;
 use super::*;
 
 fn queue(workers: usize) -> Queue {
-    let mut config = Config::default();
-    config.attacher.common.workers = NonZeroUsize::new(workers).unwrap();
-    config.attacher.common.retry =
-        Retry { start: Duration::from_secs(1), max: Duration::from_secs(4) };
-    Queue::new(&config)
+    Queue::new(&crate::testing::settings(|config, _| {
+        config.attacher.common.workers = NonZeroUsize::new(workers).unwrap();
+        config.attacher.common.retry =
+            Retry { start: Duration::from_secs(1), max: Duration::from_secs(4) };
+    }))
 }
 
 fn key(name: impl ToString) -> Key {
@@ -160,7 +160,7 @@ proptest! {
 
 #[test]
 fn the_drivers_return_does_not_end_the_back_off_of_the_call_that_lost_it() {
-    let (mut queue, now) = (Queue::new(&Config::default()), Now::read());
+    let (mut queue, now) = (Queue::new(&crate::testing::settings(|_, _| {})), Now::read());
     let ready = || Planned::Ready(Readiness::default());
     let lost = crate::clients::driver::DriverError {
         code: tonic::Code::Unavailable,

@@ -8,7 +8,7 @@ use smol_str::SmolStr;
 
 use super::plan::node_id;
 use super::{Attach, Unpublish};
-use crate::base::config::Part;
+use crate::base::part::Part;
 use crate::cache::{AccessMode, Attachment, Finalizer};
 use crate::engine::{Halt, State, Takeover, View};
 use crate::model::attacher::Call;

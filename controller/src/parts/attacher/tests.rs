@@ -4,9 +4,9 @@ use chandler_crds::{Phase, Reason};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::base::config::Part;
 use crate::base::in_tree::InTreePlugin;
 use crate::base::names::{NODE_ID, PUBLISHED};
+use crate::base::part::Part;
 use crate::engine::{Lead, Takeover};
 use crate::model::queue::Key;
 use crate::testing::*;

@@ -93,8 +93,12 @@ pub fn keys_for(state: &State, change: &Change, keys: &mut Vec<Key>) {
         | Change::CsiDriver(_)
         | Change::CsiNode(_)
         | Change::Grant(_)
+        | Change::GroupClass(_)
+        | Change::GroupContent(_)
         | Change::Node(_)
-        | Change::Pod(_) => {}
+        | Change::Pod(_)
+        | Change::SingleClass(_)
+        | Change::SingleContent(_) => {}
     }
 }
 

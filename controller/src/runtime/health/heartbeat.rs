@@ -82,13 +82,13 @@ mod tests {
     use futures::FutureExt;
 
     use super::*;
-    use crate::base::config::Part;
+    use crate::base::part::Part;
     use crate::clients::election::Eligibility;
     use crate::runtime::health::EngineStatus;
 
     fn serving() -> Health {
         let health = Health::default();
-        health.publish(EngineStatus { unfilled: Vec::new(), driver_up: true });
+        health.publish(EngineStatus { unfilled: Vec::new(), off: Vec::new(), driver_up: true });
         health
     }
 

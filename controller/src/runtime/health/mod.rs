@@ -15,7 +15,7 @@ use self::heartbeat::Heartbeat;
 use self::requests::Failures;
 pub use self::requests::observed;
 
-use crate::base::config::Part;
+use crate::base::part::Part;
 use crate::clients::cluster::Resource;
 use crate::clients::election::Eligibility;
 
@@ -26,6 +26,8 @@ pub type Checks = Vec<(&'static str, Result<(), String>)>;
 #[derive(Clone, Debug)]
 pub struct EngineStatus {
     pub unfilled: Vec<Unfilled>,
+    /// The parts that take no Lease, and do not make the replica unready.
+    pub off: Vec<Part>,
     pub driver_up: bool,
 }
 
@@ -115,7 +117,7 @@ impl ReplicaStatus {
     fn eligibility(&self, part: Part) -> Eligibility {
         let Some(engine) = &self.engine else { return Eligibility::NotYet };
         let awaited = || engine.unfilled.iter().filter(|unfilled| unfilled.part == part);
-        if awaited().any(|unfilled| unfilled.is_denied) {
+        if engine.off.contains(&part) || awaited().any(|unfilled| unfilled.is_denied) {
             return Eligibility::Denied;
         }
         let can_work = engine.driver_up && !self.is_stuck;

@@ -13,7 +13,7 @@ use kube::client::Body;
 use tokio::time::Instant;
 
 use super::Health;
-use crate::base::config::Part;
+use crate::base::part::Part;
 use crate::cache::settings::Settings;
 use crate::clients::cluster::Resource;
 

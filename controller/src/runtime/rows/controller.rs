@@ -2,8 +2,9 @@
 
 use chandler_crds::StorageController;
 
-use crate::base::config::Part;
+use crate::base::part::Part;
 use crate::engine::State;
+use crate::runtime::parts;
 
 /// Shows the row, or closes its sink if nothing is led. `leaving` is a part whose term is ending.
 pub fn show(state: &State, leaving: Option<Part>) {
@@ -14,6 +15,7 @@ pub fn show(state: &State, leaving: Option<Part>) {
     let Some(epoch) = epochs.max() else { return sink.close() };
     let names = |is_led: bool| {
         let parts = settings.parts.iter().filter(|&&part| lead(part).is_some() == is_led);
+        let parts = parts.filter(|&&part| is_led || !parts::is_off(state, part));
         parts.map(|part| part.as_str().to_owned()).collect()
     };
     let driver = settings.capabilities;

@@ -4,6 +4,7 @@
 pub mod controller;
 mod operation;
 mod provision;
+mod snapshot;
 mod summary;
 
 use std::collections::BTreeSet;
@@ -14,7 +15,7 @@ use chandler_crds::OperationStatus;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 pub use summary::run_summary;
 
-use crate::base::config::Part;
+use crate::base::part::Part;
 use crate::engine::{Context, State};
 use crate::model::queue::{Item, Key, Stage};
 use crate::model::row_metadata::last_error;
@@ -39,7 +40,7 @@ pub fn open(state: &mut State) {
         state.rows.shows_provisions = true;
     }
     let epochs: Option<Vec<_>> =
-        state.settings.parts.iter().map(|&part| Some(state.lead(part)?.epoch)).collect();
+        super::parts::active(state).map(|part| Some(state.lead(part)?.epoch)).collect();
     let epoch = match state.rows.controller {
         // That row has the epoch, and names the parts that are missing.
         Some(_) => Some(0),
@@ -58,6 +59,7 @@ pub fn open(state: &mut State) {
             .collect();
         sinks.operations.open(epoch, rows.into_iter().map(|(_, row)| row).collect());
         sinks.queues.open(epoch, summary::rows(state));
+        snapshot::open(state, epoch);
         state.rows.shows_operations = true;
     }
     controller::show(state, None);
@@ -81,6 +83,7 @@ fn refresh(state: &mut State) {
                 None => sinks.provisions.remove(Some(&claim.key.namespace), &claim.key.name),
             }
         }
+        snapshot::refresh(state, &key);
         let row = if state.rows.shows_operations { operation::row(state, &key) } else { None };
         let name = row.as_ref().and_then(|row| row.metadata.name.clone());
         if let Some(old) = state.rows.names.remove(&key).filter(|old| Some(old) != name.as_ref()) {

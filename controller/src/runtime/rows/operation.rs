@@ -84,7 +84,7 @@ pub(super) fn subject<'a>(state: &'a State, key: &'a Key) -> Option<Subject<'a>>
         }
         Key::Expand(claim) => on_claim(OperationType::Expand, claim),
         Key::Modify(claim) => on_claim(OperationType::Modify, claim),
-        Key::ReleaseVolume(_) => None,
+        Key::ReleaseVolume(_) | Key::Snapshot(..) => None,
     }
 }
 

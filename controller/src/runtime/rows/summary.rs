@@ -8,7 +8,7 @@ use chandler_crds::{OperationType, Phase, Reason, WorkQueue, WorkQueueSpec, Work
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::{controller, operation};
-use crate::base::config::Part;
+use crate::base::part::Part;
 use crate::engine::metrics::{JournalMetrics, QueueMetrics, upstream_name};
 use crate::engine::{Context, State};
 use crate::model::queue::{self, Key, Lane, Now};
@@ -123,7 +123,7 @@ fn row(state: &State, lane: Lane, counts: &Counts) -> WorkQueue {
         spec: WorkQueueSpec {
             driver: settings.driver.to_string(),
             queue: lane.as_str().to_owned(),
-            workers: queue::workers(&settings.config, lane).try_into().unwrap_or(u32::MAX),
+            workers: queue::workers(settings, lane).try_into().unwrap_or(u32::MAX),
         },
         status: WorkQueueStatus {
             queued: counts.of(Phase::Queued),

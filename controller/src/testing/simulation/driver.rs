@@ -15,7 +15,7 @@ use tonic::{Code, Status};
 use super::replica::Process;
 use super::weather::{happens, latency, pick, up_to};
 use super::world::{DRIVER, World, ZONE_KEY};
-use crate::base::config::Part;
+use crate::base::part::Part;
 use crate::clients::driver::Link;
 
 /// One replica's connection to its driver.
@@ -62,6 +62,7 @@ fn part_that_calls(method: &str) -> Option<Part> {
         "CreateVolume" | "DeleteVolume" => Some(Part::Provisioner),
         "ControllerPublishVolume" | "ControllerUnpublishVolume" => Some(Part::Attacher),
         "ControllerExpandVolume" => Some(Part::Resizer),
+        _ if method.ends_with("Snapshot") => Some(Part::Snapshotter),
         _ => None,
     }
 }
@@ -87,7 +88,7 @@ async fn serve(
     let doubtful = happens(weather.driver_doubt);
     // A create may outlive its deadline, since the driver holds off repeats of it. Nothing holds
     // off an unpublish while a publish runs, so the other calls keep to theirs.
-    let longest = if method == "CreateVolume" { timeout * 3 } else { timeout };
+    let longest = if method.starts_with("Create") { timeout * 3 } else { timeout };
     let delay = up_to(if doubtful && fastrand::bool() { longest } else { timeout / 50 });
     if doubtful {
         world.lock().disturb(delay + timeout);
@@ -115,11 +116,14 @@ async fn serve(
         reply = Err(Status::unavailable("injected, after the effect"));
         sleep(pick(&[Duration::ZERO, timeout])).await;
     }
+    if reply.is_err() {
+        world.lock().snapshots.note_failure(&volume);
+    }
     latency().await;
     reply
 }
 
-fn decode<T: Message + Default>(request: Bytes) -> T {
+pub fn decode<T: Message + Default>(request: Bytes) -> T {
     T::decode(request).unwrap()
 }
 
@@ -147,6 +151,7 @@ fn perform(world: &mut World, method: &str, request: Bytes) -> Result<Vec<u8>, S
                 volume.nodes.remove(&request.node_id);
             }
         }
+        _ if method.ends_with("Snapshot") => return world.serve_snapshot_call(method, request),
         _ => {
             let request: csi::ControllerExpandVolumeRequest = decode(request);
             let volume = world.backend.by_id(&request.volume_id)?;
@@ -172,10 +177,13 @@ fn describe(world: &World, method: &str, request: Bytes) -> Vec<u8> {
             use csi::plugin_capability::{Service, Type};
             let services =
                 [PluginService::ControllerService, PluginService::VolumeAccessibilityConstraints];
-            let capabilities = services.map(|service| csi::PluginCapability {
-                r#type: Some(Type::Service(Service { r#type: service.into() })),
+            let services =
+                services.into_iter().map(i32::from).chain([csi::GROUP_CONTROLLER_SERVICE]);
+            let capabilities = services.map(|r#type| csi::PluginCapability {
+                r#type: Some(Type::Service(Service { r#type })),
             });
-            csi::GetPluginCapabilitiesResponse { capabilities: capabilities.into() }.encode_to_vec()
+            csi::GetPluginCapabilitiesResponse { capabilities: capabilities.collect() }
+                .encode_to_vec()
         }
         "ControllerGetCapabilities" => {
             use csi::controller_service_capability::{Rpc, Type};

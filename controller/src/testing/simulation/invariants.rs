@@ -9,7 +9,8 @@ use super::backend::Volume;
 use super::replica::Process;
 use super::store::{ATTACHMENTS, JOURNALS, Object, VOLUMES};
 use super::world::{DRIVER, Holder, World, entries, entry_name, handle, is_retained, recorded_ids};
-use crate::base::config::{ElectionConfig, Part};
+use crate::base::config::ElectionConfig;
+use crate::base::part::Part;
 use crate::clients::election::lease_name;
 
 /// How many volumes one leader may discard in a zone while no PV goes: each of a run's pods may
@@ -19,10 +20,12 @@ const MAX_DISCARDS: u32 = 10;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Invariant {
     /// No backend volume without a PV, a journal entry or a report, unless a restore orphaned it.
+    /// No snapshot without a content or a report, unless it was retained.
     NoLeak,
     /// No report of a possible leak without a lasting fault, a restore or a change of request.
     NoFalseAlarm,
     /// A bound or Retain volume is never deleted, and no claim is bound to a deleted one.
+    /// A snapshot is deleted only once its content is released and deleted, under the policy Delete.
     NoLostData,
     /// A volume that was ever bound is deleted only through its own PV's reclaim policy.
     OnlyReclaimDeletes,
@@ -69,6 +72,7 @@ impl World {
         if let Some(detail) = self.stray_attachment() {
             self.violate(Invariant::NoStrayAttachment, detail);
         }
+        self.check_snapshots();
     }
 
     pub fn unaccounted_volume(&self) -> Option<String> {

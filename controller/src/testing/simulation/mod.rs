@@ -19,6 +19,8 @@ mod run;
 mod scenarios;
 mod scheduler;
 mod server;
+mod snapshot_scenarios;
+mod snapshots;
 mod store;
 mod trial_scenarios;
 mod users;

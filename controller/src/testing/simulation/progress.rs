@@ -7,7 +7,9 @@ use super::backend::{LARGEST_VOLUME, Volume, WRONG_SERVER};
 use super::invariants::is_attached;
 use super::kubernetes::LATE;
 use super::scheduler::{is_unbound, request};
-use super::store::{ATTACHMENTS, CLAIMS, CLASSES, JOURNALS, Object, SNAPSHOTS, VOLUMES};
+use super::store::{
+    ATTACHMENTS, CLAIMS, CLASSES, CONTENTS, GROUP_CONTENTS, JOURNALS, Object, SNAPSHOTS, VOLUMES,
+};
 use super::world::{
     NODES, World, entries, entry_name, handle, is_given_up, is_retained, volume_name,
 };
@@ -21,6 +23,8 @@ impl World {
     pub fn unserved(&self) -> Vec<String> {
         let mut all = self.faults(CLAIMS, Self::claim_fault);
         all.extend(self.faults(ATTACHMENTS, Self::attachment_fault));
+        all.extend(self.faults(CONTENTS, Self::content_fault));
+        all.extend(self.faults(GROUP_CONTENTS, Self::content_fault));
         all
     }
 
@@ -30,6 +34,8 @@ impl World {
         (self.unserved().pop())
             .or_else(|| first(CLAIMS, Self::source_fault))
             .or_else(|| first(SNAPSHOTS, Self::source_fault))
+            .or_else(|| first(CONTENTS, Self::stuck_content))
+            .or_else(|| first(GROUP_CONTENTS, Self::stuck_content))
             .or_else(|| first(VOLUMES, Self::volume_fault))
             .or_else(|| first(JOURNALS, Self::journal_fault))
             .or_else(|| self.unaccounted_volume().map(|name| format!("{name} has no PV")))

@@ -16,10 +16,10 @@ use tokio_util::sync::CancellationToken;
 use super::driver::Connection;
 use super::invariants::Invariant;
 use super::server;
-use super::store::{ATTACHMENTS, CLAIMS, JOURNALS, VOLUMES};
+use super::store::{ATTACHMENTS, CLAIMS, CONTENTS, GROUP_CONTENTS, JOURNALS, VOLUMES};
 use super::weather::{happens, pick, up_to};
 use super::world::{NAMESPACE, Shared};
-use crate::base::config::{Config, ElectionConfig, Part, PublishConfig, Retry};
+use crate::base::config::{Config, ElectionConfig, Part, PublishConfig, Retry, SnapshotterConfig};
 use crate::clients::driver::{Dialed, Transport};
 use crate::runtime::Controller;
 
@@ -173,8 +173,14 @@ impl Process {
         let transport =
             Transport::new("memory".to_owned(), move || std::future::ready(process.dial()).boxed());
         let (client, registry) = (server::client(self), &mut Registry::default());
-        let controller =
-            Controller::new(self.config(), client, None, registry).with_transport(transport);
+        let config = self.config();
+        let snapshotter =
+            SnapshotterConfig { common: config.resizer.common.clone(), ..Default::default() };
+        let mut controller =
+            Controller::new(config, client, None, registry).with_transport(transport);
+        if self.world.lock().snapshots.are_on {
+            controller = controller.with_snapshotter(snapshotter);
+        }
         let mut running = pin!(controller.run(self.terminated.clone()));
         let result = loop {
             tokio::select! {
@@ -205,7 +211,10 @@ impl Process {
             Outage::Killed => self.kill(),
             Outage::Terminated => self.terminated.cancel(),
             Outage::WatchLags => {
-                let resource = pick(&[CLAIMS, CLAIMS, VOLUMES, VOLUMES, ATTACHMENTS, JOURNALS]);
+                let resource = match self.world.lock().snapshots.are_on {
+                    true => pick(&[CONTENTS, GROUP_CONTENTS]),
+                    false => pick(&[CLAIMS, CLAIMS, VOLUMES, VOLUMES, ATTACHMENTS, JOURNALS]),
+                };
                 *self.lag.lock() = Some((resource, until));
             }
             Outage::CutOff => *self.cut_off_until.lock() = until,

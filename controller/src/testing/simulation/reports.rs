@@ -53,6 +53,9 @@ impl World {
         }
         let message = event["message"].as_str().unwrap();
         self.log(format_args!("event: {message}"));
+        if event["involvedObject"]["kind"].as_str().is_some_and(|kind| kind.ends_with("Content")) {
+            return self.note_snapshot_report(event["involvedObject"]["name"].as_str().unwrap());
+        }
         if event["involvedObject"]["kind"] == "PersistentVolume" {
             return self
                 .unpublish_by_hand(event["involvedObject"]["name"].as_str().unwrap(), message);

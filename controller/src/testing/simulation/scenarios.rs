@@ -16,7 +16,7 @@ use super::world::{NODES, Shared, World};
 /// Longer than any write or call can linger.
 const AFTERMATH: Duration = Duration::from_secs(40);
 
-async fn until(condition: impl Fn() -> bool) {
+pub async fn until(condition: impl Fn() -> bool) {
     while !condition() {
         sleep(Duration::from_millis(100)).await;
     }
@@ -24,7 +24,7 @@ async fn until(condition: impl Fn() -> bool) {
 
 /// Plays `story` once for each write that it causes and each fate of that write, with the leader
 /// killed at that write. Returns the number of writes.
-fn crash_at_every_write(story: impl AsyncFn(&Shared) + Sync) -> usize {
+pub fn crash_at_every_write(story: impl AsyncFn(&Shared) + Sync) -> usize {
     let crashes_at = |writes_before, fate| {
         let outcome = simulate(0, Weather::default, async |world| {
             world.lock().crash_point = Some(CrashPoint { writes_before, fate });

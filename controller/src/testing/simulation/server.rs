@@ -53,6 +53,7 @@ struct Request {
     name: String,
     of_status: bool,
     query: BTreeMap<String, String>,
+    /// A server-side apply merges the lists that matter here in the same way.
     strategic: bool,
     body: Bytes,
 }
@@ -71,7 +72,8 @@ impl Request {
             name: segment(1),
             of_status: segment(2) == "status",
             query: form_urlencoded::parse(query.as_bytes()).into_owned().collect(),
-            strategic: content_type.is_some_and(|name| name.contains("strategic")),
+            strategic: content_type
+                .is_some_and(|name| name.contains("strategic") || name.contains("apply")),
             body,
         }
     }
@@ -148,7 +150,7 @@ fn status(Refused(code, reason, message): &Refused) -> Value {
 
 fn read(world: &mut World, request: &Request) -> Result<Bytes, Refused> {
     if request.resource.is_empty() {
-        let resources = [store::SNAPSHOTS, "volumeattributesclasses"].map(|name| {
+        let resources = [store::SNAPSHOTS, store::GROUP_CONTENTS, "volumeattributesclasses"].map(|name| {
             json!({ "name": name, "singularName": "", "kind": "", "namespaced": true, "verbs": [] })
         });
         return Ok(json!({ "groupVersion": "", "resources": resources }).to_string().into());

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::invariants::attachment_name;
 use super::kubernetes::{IMMEDIATE, LATE, RETAINING, add_node_id, bound_to};
-use super::store::{ATTACHMENTS, CLAIMS, Object, PODS, SNAPSHOTS, VOLUMES};
+use super::store::{ATTACHMENTS, CLAIMS, CONTENTS, Object, PODS, SNAPSHOTS, VOLUMES};
 use super::weather::{happens, pick, up_to};
 use super::world::{DRIVER, NAMESPACE, NODES, Shared, World, is_retained, volume_name};
 use crate::base::names::SELECTED_NODE;
@@ -226,7 +226,7 @@ pub fn take_snapshot(world: &mut World, name: &str) -> Value {
         "spec": { "driver": DRIVER, "volumeSnapshotRef": reference },
         "status": { "snapshotHandle": snapshot.uid() },
     });
-    world.add(USER, "volumesnapshotcontents", content);
+    world.add(USER, CONTENTS, content);
     world.backend.snapshots.insert(snapshot.uid().to_owned());
     json!({ "apiGroup": "snapshot.storage.k8s.io", "kind": "VolumeSnapshot", "name": name })
 }

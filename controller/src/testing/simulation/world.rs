@@ -17,10 +17,11 @@ use super::backend::Backend;
 use super::invariants::Violation;
 use super::replica::{CrashPoint, Process};
 use super::reports::Reports;
+use super::snapshots::Snapshots;
 use super::store::{self, CLAIMS, JOURNALS, Object, Store, VOLUMES};
 use super::weather::Weather;
-use crate::base::config::Part;
 use crate::base::names::{PUBLISHED, SELECTED_NODE};
+use crate::base::part::Part;
 use crate::clients::election::lease_name;
 
 pub const DRIVER: &str = "sim.csi.chandler.dev";
@@ -47,6 +48,7 @@ pub struct World {
     /// The handles of PVs that a restore brought back after their volumes were deleted.
     pub deleted_before_restore: BTreeSet<String>,
     pub reports: Reports,
+    pub snapshots: Snapshots,
     /// Whether the journal's CRD is installed.
     pub has_journal: bool,
     /// A crash that is planned rather than left to the weather.
@@ -93,6 +95,7 @@ impl Shared {
             restores: 0,
             deleted_before_restore: BTreeSet::new(),
             reports: Reports::default(),
+            snapshots: Snapshots::default(),
             has_journal: true,
             crash_point: None,
             plants_panic: false,
@@ -178,6 +181,12 @@ impl World {
                 "attached {}, records {:?}, {} finalizers",
                 object.value["status"]["attached"],
                 recorded_ids(object),
+                object.finalizers().len()
+            ),
+            store::CONTENTS | store::GROUP_CONTENTS => format!(
+                "{} {}, {} finalizers",
+                object.value["metadata"]["annotations"],
+                object.value["status"],
                 object.finalizers().len()
             ),
             _ => format!(

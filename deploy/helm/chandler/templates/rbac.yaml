@@ -52,6 +52,23 @@ rules:
     resources: [referencegrants]
     verbs: [get, list, watch]
   {{- end }}
+  {{- if .Values.driver.snapshots }}
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotclasses]
+    verbs: [list, watch]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotcontents, volumesnapshotcontents/status]
+    verbs: [patch]
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshotclasses, volumegroupsnapshotcontents]
+    verbs: [list, watch]
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshots, volumegroupsnapshotcontents]
+    verbs: [get]
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshotcontents, volumegroupsnapshotcontents/status]
+    verbs: [patch]
+  {{- end }}
   {{- if .Values.rbac.secrets }}
   - apiGroups: [""]
     resources: [secrets]

@@ -8,7 +8,7 @@ metadata:
     {{- end }}
 rules:
   - apiGroups: [{{ .Values.api.group }}]
-    resources: [csistoragecapacities, provisions, storagecontrollers, storagepools, topologysegments, volumeoperations, workqueues]
+    resources: [csistoragecapacities, provisions, snapshotoperations, storagecontrollers, storagepools, topologysegments, volumeoperations, workqueues]
     verbs: [get, list, watch]
 {{- with .Values.api.extenderUsers }}
 ---

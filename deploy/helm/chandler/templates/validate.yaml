@@ -8,6 +8,7 @@
 {{- if .Values.hub }}
   {{- $forDrivers := dict
     "driver.name" $driver.name "driver.container" $driver.container "driver.perNode" $driver.perNode
+    "driver.snapshots" $driver.snapshots
     "extraContainers" .Values.extraContainers "capacity.enabled" .Values.capacity.enabled
     "rbac.secrets" .Values.rbac.secrets "api.report" $api.report }}
   {{- range $name, $value := $forDrivers }}

@@ -61,6 +61,9 @@ spec:
             {{- else }}
             - --leader-election
             {{- end }}
+            {{- if .Values.driver.snapshots }}
+            - --controllers=provisioner,{{ if not $perNode }}attacher,resizer,{{ end }}snapshotter
+            {{- end }}
             - --http-endpoint=:{{ .Values.metrics.port }}
             - --logging-format={{ .Values.log.format }}
             - --v={{ .Values.log.level }}

@@ -1,11 +1,11 @@
-//! Writes Chandler's four images as archives.
+//! Writes Chandler's five images as archives.
 
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::Parser;
 
-/// Writes Chandler's four images as archives.
+/// Writes Chandler's five images as archives.
 #[derive(Parser)]
 struct Flags {
     /// The statically linked chandler binary

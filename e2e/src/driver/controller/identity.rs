@@ -38,6 +38,8 @@ impl Rpc for GetPluginCapabilitiesRequest {
             (Capability::Controller, PluginService::ControllerService),
             (Capability::Topology, PluginService::VolumeAccessibilityConstraints),
         ]);
+        let services = services
+            .chain(context.enabled([(Capability::GroupSnapshot, GROUP_CONTROLLER_SERVICE)]));
         let wrap = |r#type| PluginCapability { r#type: Some(Type::Service(Service { r#type })) };
         Ok(GetPluginCapabilitiesResponse { capabilities: services.map(wrap).collect() })
     }
@@ -63,6 +65,7 @@ impl Rpc for ControllerGetCapabilitiesRequest {
             (Capability::Modify, ControllerRpc::ModifyVolume),
             (Capability::SingleNodeMultiWriter, ControllerRpc::SingleNodeMultiWriter),
         ]);
+        let rpcs = rpcs.chain(context.enabled([(Capability::ListSnapshots, LIST_SNAPSHOTS)]));
         let wrap = |r#type| ControllerServiceCapability { r#type: Some(Type::Rpc(Rpc { r#type })) };
         Ok(ControllerGetCapabilitiesResponse { capabilities: rpcs.map(wrap).collect() })
     }

@@ -4,6 +4,7 @@ mod attach;
 mod identity;
 mod provision;
 mod resize;
+mod snapshot;
 
 use chandler_csi::{self as csi, AccessMode, VolumeCapability, volume_content_source};
 use tonic::Status;

@@ -9,7 +9,7 @@ use chandler_csi::{
 };
 use tonic::Status;
 
-use super::no_room;
+use super::{no_room, snapshot::copy_data};
 use crate::driver::{
     Capability, Config, Method, POOL_PARAMETER, Segment, Source, Volume, VolumeIds,
     backend::{Backend, Change, Usage, is_subset},
@@ -160,6 +160,16 @@ fn create(
     };
     let disk = roomiest.and_then(Usage::roomiest_disk).map_or(0, |(_, disk)| disk);
     let volume = context.backend.number(Volume { segment, disk, ..wanted });
+    if let Some(source) = &volume.source {
+        let from = match source {
+            Source::Snapshot(id) => context.config.snapshot_path(id),
+            Source::Volume(id) => context.config.volume_path(id),
+        };
+        // The data of a folder is of no use to a block volume, nor the other way round.
+        if from.is_dir() != volume.block {
+            copy_data(&from, &context.config.volume_path(&volume.id))?;
+        }
+    }
     allocate(context.config, &volume)?;
     context.backend.commit(Change::PutVolume(volume.clone()))?;
     Ok(volume)

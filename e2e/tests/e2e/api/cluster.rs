@@ -16,7 +16,7 @@ fn the_cluster_lists_us_merges_our_openapi_and_still_deletes_namespaces() -> Res
         let group_version = format!("{}/v1alpha1", bed.api_group);
 
         let listed = bed.kubectl(["api-resources", "-o", "wide", "--categories=chandler"]).await?;
-        assert_eq!(listed.lines().count(), 8, "{listed}");
+        assert_eq!(listed.lines().count(), 9, "{listed}");
         let row = [
             "provisions",
             "prov",
@@ -27,7 +27,7 @@ fn the_cluster_lists_us_merges_our_openapi_and_still_deletes_namespaces() -> Res
             "chandler",
         ];
         assert_eq!(cells(&listed, "provisions")?, row);
-        for name in ["capacity", "prov", "volop", "segments", "workqueue", "chandler"] {
+        for name in ["capacity", "prov", "volop", "snapop", "segments", "workqueue", "chandler"] {
             bed.kubectl(["get", name, "-A"]).await?;
         }
         let bare = bed.kubectl(["explain", "csistoragecapacities"]).await?;

@@ -1,8 +1,8 @@
 //! `docs/api.md` says what the code says.
 
 use chandler_crds::{
-    CSIStorageCapacity, Provision, Reason, Served, StorageController, StoragePool, TopologySegment,
-    VolumeOperation, WorkQueue,
+    CSIStorageCapacity, Provision, Reason, Served, SnapshotOperation, StorageController,
+    StoragePool, TopologySegment, VolumeOperation, WorkQueue,
 };
 
 const REFERENCE: &str = include_str!("../../../../docs/api.md");
@@ -28,6 +28,7 @@ fn every_selectable_field_is_listed() {
     let rows = [
         row::<Provision>(),
         row::<VolumeOperation>(),
+        row::<SnapshotOperation>(),
         row::<CSIStorageCapacity>(),
         row::<StoragePool>(),
         row::<TopologySegment>(),

@@ -13,9 +13,10 @@ use chandler_e2e::prelude::*;
 use crate::api::direct::{Credential, Direct, everywhere};
 use crate::api::live::{pending, says};
 
-const RESOURCES: [&str; 7] = [
+const RESOURCES: [&str; 8] = [
     "provisions",
     "volumeoperations",
+    "snapshotoperations",
     "csistoragecapacities",
     "storagepools",
     "topologysegments",

@@ -52,7 +52,7 @@ fn a_claim_wakes_for_its_class_and_for_its_source() -> Result<()> {
         waits("SourceNotReady", "snap").await?;
         rig.driver.add_snapshot("snap-1", GIB).await?;
         let bound = spec(json!({"volumeSnapshotRef": {"uid": snapshot.uid()}}));
-        rig.create(rig.snapshot_content("snap", "snap-1").with(bound)).await?;
+        rig.create_with_status(rig.snapshot_content("snap", "snap-1").with(bound)).await?;
         rig.patch(SNAPSHOT, "snap", ready(true)).await?;
         rig.bound("restore").await.map(drop)
     })

@@ -3,7 +3,7 @@
 use tokio::time::Instant;
 use tracing::debug;
 
-use crate::base::config::Part;
+use crate::base::part::Part;
 use crate::cache::topology::Segment;
 use crate::cache::{Change, Delta, Owner};
 use crate::engine::State;

@@ -14,8 +14,8 @@ use tracing::{error, info, warn};
 
 use super::refusals::Refusals;
 use super::{NODE_LABEL, give_up, node_label, object_key, query};
-use crate::base::config::Part;
 use crate::base::names;
+use crate::base::part::Part;
 use crate::cache::{MetadataOnly, SourceKind, WireMeta};
 use crate::clients::cluster::{Api, ApiError, ErrorKind, ObjectKey, Patch, Resource, Uid};
 use crate::engine::{Context, State};

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use tracing::info;
 
 use super::journal;
-use crate::base::config::Part;
+use crate::base::part::Part;
 use crate::cache::in_tree::{Translation, Untranslatable};
 use crate::cache::{
     DeletionSecret, Finalizer, Owner, ReclaimPolicy, Secrets, Tokens, Volume, VolumePhase,

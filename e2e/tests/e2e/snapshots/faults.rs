@@ -1,0 +1,172 @@
+//! Where the Go snapshotter leaks a snapshot, or keeps a content for ever.
+
+use super::*;
+
+/// Has a create take its snapshot and lose the reply, and then refuses every further one.
+async fn timeout_then_refusal(bed: &Bed, scene: &Scene) -> Result<()> {
+    scene.driver.inject(creates().lose_reply(Code::DeadlineExceeded).times(1)).await?;
+    scene.driver.inject(creates().fail(Code::PermissionDenied, "token expired")).await?;
+    scene.request(bed, "lost").await?;
+    let content = failed(bed, "lost", "token expired").await?;
+    assert_eq!((content.annotation(CREATING), scene.handles().await?.len()), (Some("yes"), 1));
+    Ok(())
+}
+
+#[test]
+fn a_refusal_after_a_timeout_leaks_nothing_even_across_a_kill() -> Result<()> {
+    Bed::test(async |bed| {
+        let scene = Scene::new(bed).await?;
+        let chandler = snapshotter(bed).start().await?;
+        timeout_then_refusal(bed, &scene).await?;
+        bed.discard(SNAPSHOT_CONTENT, "lost").await?;
+        bed.event_saying(&bed.name("lost"), "SnapshotDeleteError", "token expired").await?;
+        chandler.kill();
+        scene.driver.clear_all().await?;
+        chandler.restart().await?;
+        bed.gone(SNAPSHOT_CONTENT, "lost").await?;
+        assert_eq!(scene.handles().await?, [""; 0]);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_lasting_refusal_ends_in_a_report_and_not_in_a_stuck_content() -> Result<()> {
+    Bed::test(async |bed| {
+        let scene = Scene::new(bed).await?;
+        let chandler = snapshotter(bed).start().await?;
+        timeout_then_refusal(bed, &scene).await?;
+        scene
+            .driver
+            .inject(Fault::on(Method::DeleteSnapshot).fail(Code::InvalidArgument, "no"))
+            .await?;
+        bed.create(bed.imported_content("mistyped", "no such handle")).await?;
+        failed(bed, "mistyped", "the driver has no such snapshot").await?;
+        let reports = [("lost", "snapshot-uid-lost"), ("mistyped", "no such handle")];
+        for (name, _) in reports {
+            bed.discard(SNAPSHOT_CONTENT, name).await?;
+        }
+        for (name, text) in reports {
+            bed.gone(SNAPSHOT_CONTENT, name).await?;
+            bed.event_saying(&bed.name(name), "PossibleLeak", text).await?;
+        }
+        assert_eq!(chandler.metrics().await?.sum("chandler_possible_leaks_total", &[]), 2.0);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_content_that_is_deleted_during_its_first_call_takes_its_snapshot_along() -> Result<()> {
+    Bed::test(async |bed| {
+        let scene = Scene::new(bed).await?;
+        let _chandler = snapshotter(bed).args(["--timeout=1s"]).start().await?;
+        let hang = scene.driver.inject(creates().hang()).await?;
+        let unprotected = json!({"metadata": {"finalizers": null}});
+        bed.create(bed.dynamic_content("brief", "gold", &scene.volume).with(unprotected)).await?;
+        scene.called(Method::CreateSnapshot, 1).await?;
+        // The snapshot controller writes all annotations from its cache, which lacks the mark.
+        bed.patch(SNAPSHOT_CONTENT, "brief", json!({"metadata": {"annotations": null}})).await?;
+        bed.discard(SNAPSHOT_CONTENT, "brief").await?;
+        bed.event_saying(&bed.name("brief"), "SnapshotDeleteError", "Aborted").await?;
+        scene.driver.clear(hang).await?;
+        bed.gone(SNAPSHOT_CONTENT, "brief").await?;
+        assert_eq!(
+            (scene.handles().await?.len(), scene.count(Method::DeleteSnapshot).await?),
+            (0, 1)
+        );
+        Ok(())
+    })
+}
+
+#[test]
+fn a_faulty_class_or_a_full_quota_never_holds_up_a_deletion() -> Result<()> {
+    Bed::test(async |bed| {
+        let scene = Scene::new(bed).await?;
+        let _chandler =
+            bed.sidecar(Sidecar::Snapshotter).args(["--retry-interval-start=1h"]).start().await?;
+        let typo = json!({"csi.storage.k8s.io/snapshoter-secret-name": "x"});
+        bed.create(bed.snapshot_class(SNAPSHOT_CLASS, "typo", typo)).await?;
+        scene.driver.inject(creates().fail(Code::ResourceExhausted, "quota").times(1)).await?;
+        for (class, text) in
+            [("typo", "is unknown"), ("absent", "does not exist"), ("gold", "quota")]
+        {
+            bed.create(bed.dynamic_content(class, class, &scene.volume)).await?;
+            assert_eq!(failed(bed, class, text).await?.annotation(CREATING), None);
+            bed.event_saying(&bed.name(class), "SnapshotCreationFailed", text).await?;
+            scene.delete_last(bed, class).await?;
+        }
+        assert_eq!(scene.count(Method::CreateSnapshot).await?, 1);
+
+        // This is what the Go snapshotter leaves of such a content.
+        let marked = json!({"metadata": {"annotations": {CREATING: "yes"}}});
+        bed.create(bed.dynamic_content("inherited", "typo", &scene.volume).with(marked)).await?;
+        scene.delete_last(bed, "inherited").await?;
+
+        bed.create(bed.dynamic_content("early", "late", &scene.volume)).await?;
+        failed(bed, "early", "does not exist").await?;
+        bed.create(bed.snapshot_class(SNAPSHOT_CLASS, "late", json!({}))).await?;
+        bed.taken(SNAPSHOT_CONTENT, "early").await?;
+        bed.patch(SNAPSHOT_CLASS, "late", json!({"driver": "another.example.com"})).await?;
+        scene.delete_last(bed, "early").await
+    })
+}
+
+#[test]
+fn an_import_that_was_never_looked_up_is_deleted_unless_another_content_has_it() -> Result<()> {
+    Bed::test(async |bed| {
+        let scene = Scene::new(bed).await?;
+        let _chandler = snapshotter(bed).start().await?;
+        scene.driver.add_snapshot("old", GIB).await?;
+        scene.driver.inject(Fault::on(Method::ListSnapshots).fail(Code::Internal, "down")).await?;
+        for name in ["one", "two"] {
+            bed.create(bed.imported_content(name, "old")).await?;
+            failed(bed, name, "down").await?;
+        }
+        bed.discard(SNAPSHOT_CONTENT, "one").await?;
+        bed.gone(SNAPSHOT_CONTENT, "one").await?;
+        assert_eq!(scene.handles().await?, ["old"]);
+        scene.delete_last(bed, "two").await
+    })
+}
+
+#[test]
+fn a_reply_with_no_id_or_with_another_leaks_nothing() -> Result<()> {
+    Bed::test(async |bed| {
+        let scene = Scene::new(bed).await?;
+        let _chandler = snapshotter(bed).start().await?;
+        let lie = scene.driver.inject(creates().no_id()).await?;
+        scene.request(bed, "nameless").await?;
+        failed(bed, "nameless", "lacks a snapshot ID").await?;
+        bed.discard(SNAPSHOT_CONTENT, "nameless").await?;
+        scene.driver.clear(lie).await?;
+        bed.gone(SNAPSHOT_CONTENT, "nameless").await?;
+        assert_eq!(scene.handles().await?, [""; 0]);
+
+        scene.driver.inject(creates().forgetful()).await?;
+        scene.request(bed, "twice").await?;
+        let content = bed.taken(SNAPSHOT_CONTENT, "twice").await?;
+        let [first, _] = &scene.handles().await?[..] else { bail!("not two snapshots") };
+        assert_eq!(content.text("/status/snapshotHandle"), first);
+        scene.delete_last(bed, "twice").await
+    })
+}
+
+#[test]
+fn a_failing_deletion_keeps_the_content_until_the_policy_is_retain() -> Result<()> {
+    Bed::test(async |bed| {
+        let scene = Scene::new(bed).await?;
+        let _chandler = snapshotter(bed).start().await?;
+        scene
+            .driver
+            .inject(Fault::on(Method::DeleteSnapshot).fail(Code::FailedPrecondition, "in use"))
+            .await?;
+        scene.request(bed, "busy").await?;
+        bed.taken(SNAPSHOT_CONTENT, "busy").await?;
+        bed.discard(SNAPSHOT_CONTENT, "busy").await?;
+        scene.called(Method::DeleteSnapshot, 3).await?;
+        bed.event_saying(&bed.name("busy"), "SnapshotDeleteError", "in use").await?;
+        bed.patch(SNAPSHOT_CONTENT, "busy", json!({"spec": {"deletionPolicy": "Retain"}})).await?;
+        bed.gone(SNAPSHOT_CONTENT, "busy").await?;
+        assert_eq!(scene.handles().await?.len(), 1);
+        Ok(())
+    })
+}
