@@ -7,6 +7,7 @@ mod in_tree;
 mod provisioning;
 mod record;
 mod scenarios;
+mod snapshots;
 mod stage;
 mod volumes;
 
@@ -18,7 +19,7 @@ use chandler_e2e::histories::{self, History};
 use chandler_e2e::prelude::*;
 
 pub async fn run(programs: &Path, only: &str, seed: u64) -> Result<()> {
-    for sidecar in Sidecar::ALL {
+    for sidecar in Sidecar::ALL.into_iter().chain([Sidecar::Snapshotter]) {
         crate::prebuilt(programs, sidecar.program())?;
     }
     let cluster = Cluster::start(ClusterOptions::default()).await?;
@@ -51,6 +52,10 @@ pub async fn run(programs: &Path, only: &str, seed: u64) -> Result<()> {
     if "handover".contains(only) {
         let run = Bed::run(cluster.clone(), async |bed| handover::run(bed, programs).await);
         tally("handover", run.await);
+    }
+    if "snapshots-handover".contains(only) {
+        let run = Bed::run(cluster.clone(), async |bed| snapshots::handover(bed, programs).await);
+        tally("snapshots-handover", run.await);
     }
     for history in histories::ALL {
         let name = format!("fault-{}", history.name.replace('_', "-"));

@@ -5,17 +5,24 @@ use std::collections::{BTreeMap, BTreeSet};
 use chandler_e2e::driver::Call;
 use chandler_e2e::prelude::*;
 
-const COMPARED_CALLS: [Method; 6] = [
+const COMPARED_CALLS: [Method; 12] = [
     Method::CreateVolume,
     Method::DeleteVolume,
     Method::ControllerPublishVolume,
     Method::ControllerUnpublishVolume,
     Method::ControllerExpandVolume,
     Method::ControllerModifyVolume,
+    Method::CreateSnapshot,
+    Method::ListSnapshots,
+    Method::DeleteSnapshot,
+    Method::CreateVolumeGroupSnapshot,
+    Method::GetVolumeGroupSnapshot,
+    Method::DeleteVolumeGroupSnapshot,
 ];
 
 /// Fields that hold a time or an identity. That one is present is still compared.
-const MASKED_FIELDS: [&str; 8] = [
+const MASKED_FIELDS: [&str; 9] = [
+    "creationTime",
     "creationTimestamp",
     "lastPhaseTransitionTime",
     "lastProbeTime",

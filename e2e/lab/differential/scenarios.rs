@@ -2,11 +2,11 @@
 
 use chandler_e2e::driver::Config;
 use chandler_e2e::in_tree::{AZURE_DISK, AZURE_FILE, CINDER, EBS, GCE, PORTWORX, VSPHERE};
-use chandler_e2e::prelude::Sidecar::{Attacher, Provisioner, Resizer};
+use chandler_e2e::prelude::Sidecar::{Attacher, Provisioner, Resizer, Snapshotter};
 use chandler_e2e::prelude::*;
 
 use super::stage::Scenario;
-use super::{in_tree, provisioning, volumes};
+use super::{in_tree, provisioning, snapshots, volumes};
 
 macro_rules! scenario {
     ($name:literal, $play:path $(, $field:ident: $value:expr)*) => {
@@ -25,6 +25,16 @@ const EVERY_OPTION: &[(Sidecar, &str)] = &[
     (Provisioner, "--default-fstype=btrfs"),
     (Attacher, "--default-fstype=btrfs"),
     (Resizer, "--extra-modify-metadata"),
+];
+const SNAPSHOTS: &[(Sidecar, &str)] =
+    &[(Snapshotter, "--feature-gates=CSIVolumeGroupSnapshot=true")];
+const SNAPSHOT_OPTIONS: &[(Sidecar, &str)] = &[
+    SNAPSHOTS[0],
+    (Snapshotter, "--extra-create-metadata"),
+    (Snapshotter, "--snapshot-name-prefix=snap"),
+    (Snapshotter, "--snapshot-name-uuid-length=6"),
+    (Snapshotter, "--groupsnapshot-name-prefix=set"),
+    (Snapshotter, "--groupsnapshot-name-uuid-length=5"),
 ];
 const STRICT: &[(Sidecar, &str)] = &[(Provisioner, "--strict-topology")];
 const NOT_IMMEDIATE: &[(Sidecar, &str)] = &[(Provisioner, "--immediate-topology=false")];
@@ -64,6 +74,10 @@ pub fn all() -> Vec<Scenario> {
         scenario!("in-tree-gce", in_tree::gce, plugin: Some(&GCE)),
         scenario!("in-tree-portworx", in_tree::portworx, plugin: Some(&PORTWORX)),
         scenario!("in-tree-vsphere", in_tree::vsphere, plugin: Some(&VSPHERE)),
+        scenario!("snapshots", snapshots::single, flags: SNAPSHOTS),
+        scenario!("snapshots-with-options", snapshots::single, flags: SNAPSHOT_OPTIONS, driver: no_list),
+        scenario!("snapshots-of-groups", snapshots::group, flags: SNAPSHOTS),
+        scenario!("snapshots-of-groups-with-options", snapshots::group, flags: SNAPSHOT_OPTIONS),
     ]
 }
 
@@ -82,6 +96,10 @@ fn no_readonly(config: &mut Config) {
 
 fn no_publish(config: &mut Config) {
     config.disabled.extend([Capability::Publish, Capability::ListVolumes]);
+}
+
+fn no_list(config: &mut Config) {
+    config.disabled.insert(Capability::ListSnapshots);
 }
 
 fn node_step(config: &mut Config) {

@@ -17,6 +17,7 @@ const QUIET: Duration = Duration::from_millis(1500);
 /// A setting of the flags and the driver, and what then happens in the cluster.
 pub struct Scenario {
     pub name: &'static str,
+    /// The snapshotter runs only if one of these is for it.
     pub flags: &'static [(Sidecar, &'static str)],
     pub plugin: Option<&'static Plugin>,
     pub driver: fn(&mut Config),
@@ -46,10 +47,19 @@ pub async fn play(bed: &mut Bed, scenario: &Scenario, cast: Cast<'_>) -> Result<
         bed.add_node(node, &node[..1]).await?;
     }
     let driver = bed.driver_with(scenario.driver).await?;
-    let _replicas = cast.start(bed, &[], scenario.flags).await?;
+    let mut replicas = cast.start(bed, &[], scenario.flags).await?;
+    let flags = scenario.flags.iter().filter(|(sidecar, _)| *sidecar == Sidecar::Snapshotter);
+    let flags: Vec<_> = flags.map(|&(_, flag)| flag).collect();
+    let takes_snapshots = !flags.is_empty();
+    if takes_snapshots {
+        replicas.push(cast.snapshotter(bed).args(flags).start().await?);
+    }
     let stage = Stage { bed, driver, record: RefCell::default() };
     (scenario.play)(&stage).await?;
     stage.checkpoint("at the end").await?;
+    if takes_snapshots {
+        stage.delete_contents().await?;
+    }
     stage.delete_everything().await?;
     stage.checkpoint("after deletion").await?;
     let calls = stage.driver.calls().await?;
@@ -74,7 +84,7 @@ impl Stage<'_> {
 
     async fn objects(&self) -> Result<Vec<(Kind, Value)>> {
         let mut objects = Vec::new();
-        for kind in [CLAIM, VOLUME, ATTACHMENT, SNAPSHOT] {
+        for kind in [CLAIM, VOLUME, ATTACHMENT, SNAPSHOT, SNAPSHOT_CONTENT, GROUP_CONTENT] {
             objects.extend(self.list(kind).await?.into_iter().map(|object| (kind, object)));
         }
         Ok(objects)
@@ -91,6 +101,16 @@ impl Stage<'_> {
         let attachment = self.create(self.attachment(name, volume.name(), node)).await?;
         let done = |attachment: &Value| attachment["status"]["attached"] == true;
         self.until(ATTACHMENT, attachment.name(), done).await.map(drop)
+    }
+
+    async fn delete_contents(&self) -> Result<()> {
+        for kind in [GROUP_CONTENT, SNAPSHOT_CONTENT] {
+            for content in self.list(kind).await? {
+                self.discard(kind, content.name()).await?;
+                self.gone(kind, content.name()).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn delete_everything(&self) -> Result<()> {

@@ -15,7 +15,7 @@ const COMMON_FLAGS: [&str; 3] =
 /// Who does the sidecars' work.
 #[derive(Clone, Copy)]
 pub enum Cast<'a> {
-    /// The three Go sidecars in this folder.
+    /// The Go sidecars in this folder.
     Go(&'a Path),
     /// One Chandler.
     Chandler,
@@ -34,6 +34,15 @@ impl Cast<'_> {
             replicas.push(launch.start().await?);
         }
         Ok(replicas)
+    }
+
+    /// The snapshotter as a process of its own, under the stock sidecar's rights.
+    pub fn snapshotter(self, bed: &Bed) -> Launch<'_> {
+        let launch = match self {
+            Self::Go(folder) => bed.go_sidecar(folder, Sidecar::Snapshotter),
+            Self::Chandler => bed.sidecar(Sidecar::Snapshotter),
+        };
+        launch.args(COMMON_FLAGS)
     }
 
     /// The processes that make up all three parts. Each gets `common`, and its own part's `flags`.
