@@ -166,7 +166,8 @@ impl Merger {
             Part::Provisioner => has("CREATE_DELETE_VOLUME"),
             Part::Attacher => has("PUBLISH_UNPUBLISH_VOLUME"),
             Part::Resizer => has("EXPAND_VOLUME") || has("MODIFY_VOLUME"),
-            Part::Snapshotter => has("CREATE_DELETE_SNAPSHOT"),
+            // It is opt-in, so one that is not awaited is not missing.
+            Part::Snapshotter => false,
         };
         instance.useful_parts = Part::ALL.into_iter().filter(is_useful).collect();
         instance.parts = spec.parts.iter().map(SmolStr::from).collect();

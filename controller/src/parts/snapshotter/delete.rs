@@ -80,6 +80,9 @@ impl Attempt<'_> {
             self.hold(failure, started, SHORT_HOLD)?;
             self.report_leak(&format!("the driver does not delete {}", left.join(", "))).await?;
         }
+        if let Some(what) = self.doubt_after(deletion, &secrets) {
+            self.report_leak(&what).await?;
+        }
         self.let_go(Some(live)).await?;
         // Another's finalizer keeps the content, which must not offer a snapshot that is gone.
         if deletion.stored.is_some()
@@ -90,6 +93,22 @@ impl Attempt<'_> {
             debug!("the status is not cleared: {error}");
         }
         Ok(())
+    }
+
+    /// Why a snapshot that the policy says to delete may still be there, if it may.
+    fn doubt_after(&self, deletion: &Deletion, secrets: &Secrets) -> Option<String> {
+        let content = &self.content;
+        let handle = content.target()?.handle;
+        if !content.deletes || content.is_member {
+            None
+        } else if deletion.stored.is_none() {
+            Some(format!("{handle} is not deleted, since it was never looked up"))
+        } else if secrets.is_empty() && content.secret.is_some() {
+            // The driver may have looked in another account, and a miss counts as success.
+            Some(format!("{handle} was deleted without its secret"))
+        } else {
+            None
+        }
     }
 
     /// Whether the content's snapshot object is known to be gone, so that nobody will release it.

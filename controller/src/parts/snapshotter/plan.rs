@@ -151,9 +151,9 @@ fn plan_deletion(view: &View, content: &Content) -> Plan<Action> {
         return Ok(aiming_at(("settle", &request)).map(|()| Action::Settle(request)));
     }
     let mut deletion = Deletion { others: content.others.to_vec(), ..Deletion::default() };
-    match content.status.handle {
-        Some(_) => deletion.stored = content.target(),
-        None => deletion.others.extend(content.target()),
+    // An import that was never looked up may be another cluster's snapshot, or part of a group.
+    if content.status.handle.is_some() {
+        deletion.stored = content.target();
     }
     if !deletion.others.is_empty() {
         deletion.look_up_secret = look_up_secret(view, content).ok().flatten();

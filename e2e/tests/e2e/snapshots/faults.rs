@@ -111,20 +111,18 @@ fn a_faulty_class_or_a_full_quota_never_holds_up_a_deletion() -> Result<()> {
 }
 
 #[test]
-fn an_import_that_was_never_looked_up_is_deleted_unless_another_content_has_it() -> Result<()> {
+fn an_import_that_was_never_looked_up_is_kept_and_reported() -> Result<()> {
     Bed::test(async |bed| {
         let scene = Scene::new(bed).await?;
         let _chandler = snapshotter(bed).start().await?;
         scene.driver.add_snapshot("old", GIB).await?;
         scene.driver.inject(Fault::on(Method::ListSnapshots).fail(Code::Internal, "down")).await?;
-        for name in ["one", "two"] {
-            bed.create(bed.imported_content(name, "old")).await?;
-            failed(bed, name, "down").await?;
-        }
+        bed.create(bed.imported_content("one", "old")).await?;
+        failed(bed, "one", "down").await?;
         bed.discard(SNAPSHOT_CONTENT, "one").await?;
         bed.gone(SNAPSHOT_CONTENT, "one").await?;
         assert_eq!(scene.handles().await?, ["old"]);
-        scene.delete_last(bed, "two").await
+        bed.event_saying(&bed.name("one"), "PossibleLeak", "never looked up").await.map(drop)
     })
 }
 
