@@ -38,6 +38,8 @@ const MAX_REPLY_BYTES: usize = 16 << 10;
 const MAX_GREETING_BYTES: usize = 256 << 10;
 /// An outage that is longer than this is no failover.
 const LONG_OUTAGE: Duration = Duration::from_mins(2);
+/// So many requests in a row with no answer count as such an outage.
+const SWAMPED: u64 = 2;
 /// How many others a per-node instance allows for until a server has told it.
 const ASSUMED_NODES: u32 = 2_500;
 
@@ -84,6 +86,7 @@ impl Reporter {
     /// Reports whenever the instance leads something. The client must not retry by itself.
     pub async fn run(&self, client: kube::Client) -> Infallible {
         let (mut failures, mut failing_since, mut logged) = (0, Instant::now(), None);
+        let mut unanswered = 0u64;
         loop {
             let Some(lead) = self.outbox.lead() else {
                 self.outbox.changed().await;
@@ -105,8 +108,8 @@ impl Reporter {
                 known => known,
             };
             // A crowd that has swamped kube-apiserver would keep it so at the pace of a failover.
-            let is_swamped = matches!(failure, Failure::Unanswered);
-            let outage = if is_swamped { LONG_OUTAGE } else { failing_since.elapsed() };
+            unanswered = if matches!(failure, Failure::Unanswered) { unanswered + 1 } else { 0 };
+            let outage = if unanswered >= SWAMPED { LONG_OUTAGE } else { failing_since.elapsed() };
             sleep(retry_gap(crowd, failures, outage, fastrand::f64())).await;
             failures = failures.saturating_add(1);
         }

@@ -1,5 +1,6 @@
 //! A hub with a reporter for each of 5,000 nodes. The reporters are the product's own, in this
-//! process, with made-up rows and each with its own token. All goes through kube-apiserver.
+//! process, with made-up rows and each with its own token and client.
+//! All goes through kube-apiserver.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -43,7 +44,7 @@ struct Instance {
 }
 
 pub async fn reporters(bench: &mut Bench) -> Result<()> {
-    // Each reporter has two connections, here and in kube-apiserver.
+    // Each reporter has a connection, here and in kube-apiserver.
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
     Bed::run_alone(load::cluster(false).await?, "bench", async |bed| {
@@ -103,7 +104,7 @@ async fn start_instances(bed: &Bed, requests: &Arc<AtomicU32>) -> Result<Vec<Ins
     let mut config = bed.cluster.kubeconfig_for(bed.cluster.port, "", &bed.namespace);
     config["users"][0]["user"] = json!({});
     std::fs::write(&account.kubeconfig, config.to_string())?;
-    let connections = chandler_e2e::cluster::client(&account.kubeconfig).await?;
+    let config = chandler_e2e::cluster::client_config(&account.kubeconfig).await?;
     let (path, instances) =
         (format!("{}/reporter/token", bed.path(SERVICE_ACCOUNT)), Mutex::new(Vec::new()));
     load::each((0..NODES).map(load::node_name), async |node| {
@@ -112,7 +113,7 @@ async fn start_instances(bed: &Bed, requests: &Arc<AtomicU32>) -> Result<Vec<Ins
         let token = bed.request(http::Method::POST, &path, Some(bound)).await?;
         let bearer: http::HeaderValue =
             format!("Bearer {}", token.text("/status/token")).parse()?;
-        let (connections, requests) = (connections.clone(), requests.clone());
+        let (connections, requests) = (chandler::cluster::client(&config)?, requests.clone());
         let send = tower::service_fn(move |mut request: Request<Body>| {
             requests.fetch_add(1, Ordering::Relaxed);
             request.headers_mut().insert(AUTHORIZATION, bearer.clone());

@@ -175,12 +175,17 @@ impl Cluster {
 
 /// A client for a kubeconfig file.
 pub async fn client(kubeconfig: &Path) -> Result<kube::Client> {
+    Ok(client_config(kubeconfig).await?.try_into()?)
+}
+
+/// The settings of such a client.
+pub async fn client_config(kubeconfig: &Path) -> Result<kube::Config> {
     let file = Kubeconfig::read_from(kubeconfig)?;
     let mut config =
         kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
     config.proxy_url = None;
     config.default_retry = false;
-    Ok(config.try_into()?)
+    Ok(config)
 }
 
 fn kubeconfig_for(pki: &Pki, port: u16, token: &str, namespace: &str) -> Value {
