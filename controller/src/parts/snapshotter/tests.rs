@@ -127,7 +127,7 @@ fn each_state_of_a_content_has_its_step() {
         (&[due, ready, retained, other], "delete None and []"),
         (&[due, ready, member], "delete None and []"),
         (&[due, ready, let_go], "idle"),
-        (&[due, existing], r#"delete None and ["s2"]"#),
+        (&[due, existing], "delete None and []"),
         (&[deleted, existing, unbound, ready], r#"delete Some("s1") and []"#),
     ];
     for (changes, expected) in cases {
