@@ -100,6 +100,8 @@ pub enum VolumeIds {
     Numbered,
     /// From the claim's name, as with a folder for each claim. Needs `--extra-create-metadata`.
     FromClaimName,
+    /// The same, in a form that does not show the name.
+    FromEncodedClaimName,
     /// The same for every volume, which is a bug in a driver.
     Fixed,
 }

@@ -120,7 +120,8 @@ fn a_new_leader_binds_no_claim_to_a_volume_that_its_predecessor_is_deleting() ->
 #[test]
 fn a_namesake_is_not_bound_to_a_volume_that_is_still_being_discarded() -> Result<()> {
     Bed::test(async |bed| {
-        let driver = bed.driver_with(|config| config.volume_ids = VolumeIds::FromClaimName).await?;
+        let driver =
+            bed.driver_with(|config| config.volume_ids = VolumeIds::FromEncodedClaimName).await?;
         let _chandler = start(bed, &["--extra-create-metadata", "--timeout=5s"]).await?;
         driver.inject(Fault::on(Method::DeleteVolume).hang()).await?;
         move_in_mid_create(bed, &driver, "n2").await?;

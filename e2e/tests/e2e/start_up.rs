@@ -13,7 +13,7 @@ fn a_wrong_flag_or_file_gives_one_line_that_names_the_cause() -> Result<()> {
         let cases = [
             ("--no-such-flag".to_owned(), "no-such-flag"),
             ("--timeout=soon".to_owned(), "--timeout"),
-            ("--controllers=snapshotter".to_owned(), "snapshotter"),
+            ("--controllers=resiser".to_owned(), "resiser"),
             (format!("--kubeconfig={junk}-absent"), "junk-absent"),
             (format!("--kubeconfig={junk}"), "kubeconfig"),
             (format!("--tls-cert-file={junk}-absent"), "junk-absent"),

@@ -94,13 +94,15 @@ fn validate(request: &CreateVolumeRequest, context: &Context<'_>) -> Result<Volu
 
 /// The ID that follows from the request; empty where volumes are numbered.
 fn derived_id(request: &CreateVolumeRequest, ids: VolumeIds) -> Result<String, Status> {
-    match ids {
-        VolumeIds::Numbered => Ok(String::new()),
-        VolumeIds::Fixed => Ok("the-only-id".to_owned()),
-        VolumeIds::FromClaimName => match request.parameters.get("csi.storage.k8s.io/pvc/name") {
-            Some(claim) => Ok(format!("folder-{claim}")),
-            None => Err(Status::invalid_argument("the claim's name is required")),
-        },
+    let claim = request.parameters.get("csi.storage.k8s.io/pvc/name");
+    match (ids, claim) {
+        (VolumeIds::Numbered, _) => Ok(String::new()),
+        (VolumeIds::Fixed, _) => Ok("the-only-id".to_owned()),
+        (_, None) => Err(Status::invalid_argument("the claim's name is required")),
+        (VolumeIds::FromClaimName, Some(claim)) => Ok(format!("folder-{claim}")),
+        (VolumeIds::FromEncodedClaimName, Some(claim)) => {
+            Ok(claim.bytes().map(|byte| format!("{byte:03}")).collect())
+        }
     }
 }
 

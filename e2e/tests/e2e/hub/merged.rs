@@ -105,7 +105,8 @@ fn two_central_drivers_three_nodes_and_an_unserved_driver_share_one_list() -> Re
             bed.kubectl(["get", "provisions", &of_driver, "-o", "name"]).await?.lines().count(),
             2
         );
-        for plural in RESOURCES {
+        // No driver here takes snapshots, so that table has no rows.
+        for plural in RESOURCES.into_iter().filter(|plural| *plural != "snapshotoperations") {
             table(bed, plural).await?;
         }
         let listed = table(bed, "provisions").await?;
