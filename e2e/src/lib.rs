@@ -4,6 +4,7 @@
 //! starts the [test driver](driver) and Chandler's real binary. `docs/testing.md` has an example.
 
 pub mod bed;
+pub mod browser;
 pub mod burst;
 pub mod cluster;
 pub mod deploy;
