@@ -6,7 +6,7 @@ TEST_THREADS ?= 4
 TARGET = $(or $(CARGO_TARGET_DIR),target)
 LAB = $(TARGET)/debug/lab
 
-.PHONY: build lint test chaos recovery demo hostpath differential upgrade generate image test-node bench
+.PHONY: build lint test chaos recovery demo hostpath differential upgrade generate binary image test-node bench
 
 build:
 	$(CARGO) build --locked --workspace
@@ -54,10 +54,29 @@ IMAGE ?= localhost/chandler
 PROFILE ?= release
 BUILT = $(TARGET)/$(PROFILE:dev=debug)
 
-# Writes five image archives. TAG defaults to the version.
-image:
-	$(STATIC) --profile $(PROFILE) --bin chandler --bin chandler-image
-	@$(BUILT)/chandler-image --binary $(BUILT)/chandler --repository $(IMAGE) $(TAG:%=--tag %) --output $(TARGET)/images
+# ARCH is amd64, arm64 or both. docs/install.md lists what the one that is not this machine's needs.
+NATIVE := $(subst x86_64,amd64,$(subst aarch64,arm64,$(shell uname -m)))
+ARCH = $(NATIVE)
+CPU_amd64 = x86_64
+CPU_arm64 = aarch64
+
+# Writes the static binary, as static/ARCH/chandler in the target folder.
+binary: $(ARCH:%=binary-%)
+
+binary-$(NATIVE):
+	$(STATIC) --profile $(PROFILE) --bin chandler
+	@install -D $(BUILT)/chandler $(TARGET)/static/$(NATIVE)/chandler
+
+binary-%: CPU = $(or $(CPU_$*),$(error ARCH must be amd64 or arm64, not $*))
+binary-%: TRIPLE = $(CPU)-unknown-linux-gnu
+binary-%:
+	$(STATIC) --profile $(PROFILE) --bin chandler --target $(TRIPLE) --config 'target.$(TRIPLE).linker="$(CPU)-linux-gnu-gcc"'
+	@install -D $(TARGET)/$(TRIPLE)/$(PROFILE:dev=debug)/chandler $(TARGET)/static/$*/chandler
+
+# Writes five image archives, each for every ARCH. TAG defaults to the version.
+image: binary
+	$(STATIC) --profile $(PROFILE) --bin chandler-image
+	@$(BUILT)/chandler-image $(ARCH:%=--binary $(TARGET)/static/%/chandler) --repository $(IMAGE) $(TAG:%=--tag %) --output $(TARGET)/images
 
 # Needs root, which SUDO can give to the run alone. PROGRAMS may hold the Go sidecars.
 test-node:

@@ -4,6 +4,8 @@ use anyhow::{Context, Result, bail, ensure};
 
 const MAGIC_64_BIT_LITTLE_ENDIAN: &[u8] = b"\x7fELF\x02\x01";
 const PT_INTERP: usize = 3;
+pub(crate) const X86_64: usize = 62;
+pub(crate) const AARCH64: usize = 183;
 
 /// The OCI name of a statically linked program's architecture. Any other program is refused.
 pub(crate) fn static_architecture(program: &[u8]) -> Result<&'static str> {
@@ -20,19 +22,19 @@ pub(crate) fn static_architecture(program: &[u8]) -> Result<&'static str> {
     }
     Ok(match field(18, 2)? {
         21 => "ppc64le",
-        62 => "amd64",
-        183 => "arm64",
+        X86_64 => "amd64",
+        AARCH64 => "arm64",
         243 => "riscv64",
         other => bail!("its machine type {other} is not known"),
     })
 }
 
-/// The headers of an x86-64 program with one segment of this type.
+/// The headers of a program for this machine, with one segment of this type.
 #[cfg(test)]
-pub(crate) fn sample(segment: u8) -> Vec<u8> {
+pub(crate) fn sample(machine: usize, segment: u8) -> Vec<u8> {
     let mut program = MAGIC_64_BIT_LITTLE_ENDIAN.to_vec();
     program.resize(120, 0);
-    for (at, value) in [(18, 62), (32, 64), (54, 56), (56, 1), (64, segment)] {
+    for (at, value) in [(18, machine as u8), (32, 64), (54, 56), (56, 1), (64, segment)] {
         program[at] = value;
     }
     program
@@ -45,9 +47,10 @@ mod tests {
     #[test]
     fn only_a_complete_statically_linked_program_is_accepted() {
         let cause = |program: &[u8]| static_architecture(program).unwrap_err().to_string();
-        assert_eq!(static_architecture(&sample(1)).unwrap(), "amd64");
-        assert!(cause(&sample(3)).contains("dynamically"));
-        assert!(cause(&sample(1)[..66]).contains("cut short"));
+        assert_eq!(static_architecture(&sample(X86_64, 1)).unwrap(), "amd64");
+        assert_eq!(static_architecture(&sample(AARCH64, 1)).unwrap(), "arm64");
+        assert!(cause(&sample(X86_64, 3)).contains("dynamically"));
+        assert!(cause(&sample(X86_64, 1)[..66]).contains("cut short"));
         assert!(cause(b"#!/bin/sh").contains("not a 64-bit"));
     }
 }

@@ -3,15 +3,16 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use chandler_deploy::multi_architecture_images;
 use clap::Parser;
 
 /// Writes Chandler's five images as archives.
 #[derive(Parser)]
 struct Flags {
-    /// The statically linked chandler binary
-    #[arg(long)]
-    binary: PathBuf,
-    /// The main image's name; the others add -provisioner, -attacher and -resizer
+    /// The statically linked chandler binary; give one for each architecture
+    #[arg(long, required = true)]
+    binary: Vec<PathBuf>,
+    /// The main image's name; the others add -provisioner, -attacher, -resizer and -snapshotter
     #[arg(long)]
     repository: String,
     /// The images' tag
@@ -26,7 +27,7 @@ fn main() -> Result<()> {
     let Flags { binary, repository, tag, output } = Flags::parse();
     std::fs::create_dir_all(&output)
         .with_context(|| format!("cannot make {}", output.display()))?;
-    for (name, archive) in chandler_deploy::chandler_images(&binary, &repository, &tag, &output)? {
+    for (name, archive) in multi_architecture_images(&binary, &repository, &tag, &output)? {
         println!("{}\t{name}", archive.display());
     }
     Ok(())
