@@ -18,6 +18,7 @@ pub mod metrics;
 pub mod object;
 pub mod pair;
 pub mod process;
+pub mod prometheus;
 pub mod proxy;
 pub mod rest;
 pub mod rights;

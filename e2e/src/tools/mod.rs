@@ -30,6 +30,10 @@ pub const K9S: Tool = Tool { program: "k9s", package: "k9s" };
 pub const HELM: Tool = Tool { program: "helm", package: "kubernetes-helm" };
 /// Kustomize.
 pub const KUSTOMIZE: Tool = Tool { program: "kustomize", package: "kustomize" };
+/// The linter of GitHub workflows.
+pub const ACTIONLINT: Tool = Tool { program: "actionlint", package: "actionlint" };
+/// The linter of shell scripts.
+pub const SHELLCHECK: Tool = Tool { program: "shellcheck", package: "shellcheck" };
 
 /// The path of `tool`: from `PATH`, else from conda-forge.
 pub fn program(tool: &Tool) -> Result<PathBuf> {
@@ -55,20 +59,31 @@ pub fn python_with_client() -> Result<PathBuf> {
     Ok(bin.join("python"))
 }
 
-/// Prometheus's rule checker: from `PATH`, else out of the system's package, since conda-forge has
-/// none. Unpacking it needs no root and starts no server.
+/// Prometheus's server.
+pub fn prometheus() -> Result<PathBuf> {
+    of_prometheus("prometheus")
+}
+
+/// Prometheus's rule checker.
 pub fn promtool() -> Result<PathBuf> {
-    const UNPACK: &str = "{ apt-get download promtool || apt-get download prometheus; } \
+    of_prometheus("promtool")
+}
+
+/// One of Prometheus's programs: from `PATH`, else out of the system's package, since conda-forge
+/// has none. Unpacking it needs no root and starts no server.
+fn of_prometheus(program: &str) -> Result<PathBuf> {
+    // Older systems have both programs in the package `prometheus`.
+    const UNPACK: &str = "{ apt-get download $0 || apt-get download prometheus; } \
         && dpkg-deb --extract ./*.deb . && mv usr/bin bin";
-    if let Some(path) = on_path("promtool") {
+    if let Some(path) = on_path(program) {
         return Ok(path);
     }
-    let bin = cached("promtool", |prefix| {
-        ensure!(on_path("apt-get").is_some(), "promtool is not on PATH, and nor is apt-get");
+    let bin = cached(program, |prefix| {
+        ensure!(on_path("apt-get").is_some(), "{program} is not on PATH, and nor is apt-get");
         fs::create_dir(prefix)?;
-        run_aloud(keeper::command("sh")?.current_dir(prefix).args(["-c", UNPACK]))
+        run_aloud(keeper::command("sh")?.current_dir(prefix).args(["-c", UNPACK, program]))
     })?;
-    Ok(bin.join("promtool"))
+    Ok(bin.join(program))
 }
 
 /// The folder that has etcd, the control plane's programs and kubectl.

@@ -6,6 +6,7 @@ use std::fs;
 
 use chandler_e2e::metrics::Metrics;
 use chandler_e2e::prelude::*;
+use chandler_e2e::prometheus::Prometheus;
 use chandler_e2e::{deploy, keeper, process};
 
 fn read(name: &str) -> Result<Value> {
@@ -46,16 +47,106 @@ async fn each_alert_passes_its_promtool_test_and_has_a_remedy() -> Result<()> {
     Ok(())
 }
 
-#[tokio::test]
-async fn each_query_of_the_dashboard_is_valid() -> Result<()> {
-    let rules = dashboard_queries()?.into_iter().map(|query| {
-        json!({"record": "panel", "expr": query.text("/expr").replace("$__rate_interval", "5m")})
+/// Starts a replica, and gives it enough work for each of its metrics to have a series.
+async fn with_every_metric(bed: &Bed) -> Result<(RunningDriver, Replica)> {
+    let driver = bed.driver().await?;
+    driver.inject(Fault::on(Method::CreateVolume).fail(Code::Internal, "no").times(1)).await?;
+    let chandler = bed
+        .chandler()
+        .api()
+        .args(["--leader-election", "--capacity-poll-interval=500ms"])
+        .start()
+        .await?;
+    bed.register_api(chandler.secure_port).await?;
+    bed.add_node("n1", "a").await?;
+    bed.create(bed.class("fast")).await?;
+    bed.create(bed.claim("data", "fast", "1Gi")).await?;
+    let volume = bed.bound("data").await?;
+    bed.delete(CLAIM, "data").await?;
+    bed.gone(VOLUME, volume.name()).await?;
+
+    // Some series exist only while one of Chandler's guards blocks something.
+    let unreadable = json!({
+        "metadata": {"labels": {"csi.storage.k8s.io/drivername": bed.driver_name}},
+        "spec": {"formatVersion": 99, "driver": bed.driver_name},
     });
-    let groups = rules.enumerate().map(|(n, rule)| json!({"name": n.to_string(), "rules": [rule]}));
-    let folder = keeper::scratch("rules-")?;
-    let file = folder.path().join("rules.json");
-    fs::write(&file, json!({"groups": groups.collect::<Vec<_>>()}).to_string())?;
-    promtool(["check".as_ref(), "rules".as_ref(), file.as_os_str()]).await
+    bed.create(JOURNAL.named("later").with(unreadable)).await?;
+    Ok((driver, chandler))
+}
+
+/// Fills in the dashboard's variables as Grafana does, each with the first value that it offers.
+async fn variables(prometheus: &Prometheus) -> Result<Vec<(String, String)>> {
+    let mut variables = vec![("$__rate_interval".to_owned(), "1m".to_owned())];
+    for variable in read("dashboard.json")?.items("/templating/list") {
+        if variable["type"] != "query" {
+            continue;
+        }
+        let query = fill_in(variable.text("/query"), &variables);
+        let arguments = query.strip_prefix("label_values(").and_then(|it| it.strip_suffix(')'));
+        let (series, label) =
+            arguments.and_then(|it| it.rsplit_once(", ")).context(query.clone())?;
+        let value = prometheus.label_values(series, label).await?.into_iter().next();
+        let value = value.with_context(|| format!("{query} offers nothing"))?;
+        variables.push((format!("${}", variable.text("/name")), value));
+    }
+    Ok(variables)
+}
+
+fn fill_in(query: &str, variables: &[(String, String)]) -> String {
+    variables.iter().fold(query.to_owned(), |query, (name, value)| query.replace(name, value))
+}
+
+/// The query draws a number, and each of its series has the labels that the legend shows.
+async fn ensure_drawn(prometheus: &Prometheus, query: &str, legend: &str) -> Result<()> {
+    let series = prometheus.last_minute(query).await?;
+    let mut points = series.iter().flat_map(|series| series.items("/values"));
+    let drawn = points.any(|point| point.text("/1").parse().is_ok_and(f64::is_finite));
+    ensure!(drawn, "{query} draws nothing");
+    for (label, _) in legend.split("{{").filter_map(|rest| rest.split_once("}}")) {
+        let labelled = series.iter().all(|series| series["metric"][label].is_string());
+        ensure!(labelled, "{query} has no {label} for its legend");
+    }
+    Ok(())
+}
+
+#[test]
+fn each_query_of_the_dashboard_draws_data_from_a_real_prometheus() -> Result<()> {
+    Bed::test(async |bed| {
+        let (_driver, chandler) = with_every_metric(bed).await?;
+        let prometheus = Prometheus::scraping(bed, &chandler).await?;
+        let variables =
+            eventually("the first scrape", async || variables(&prometheus).await).await?;
+        let mut waiting = dashboard_queries()?;
+        assert!(!waiting.is_empty());
+        eventually("every panel to have data", async || {
+            // A percentile has no value unless requests arrive between two scrapes.
+            bed.rows("provisions").await?;
+            let mut problems = Vec::new();
+            for target in std::mem::take(&mut waiting) {
+                let query = fill_in(target.text("/expr"), &variables);
+                if let Err(why) =
+                    ensure_drawn(&prometheus, &query, target.text("/legendFormat")).await
+                {
+                    problems.push(format!("{why:#}"));
+                    waiting.push(target);
+                }
+            }
+            ensure!(problems.is_empty(), "{}", problems.join("\n"));
+            Ok(())
+        })
+        .await?;
+
+        for (query, legend, cause) in [
+            ("sum(up", "", "parse error"),
+            ("chandler_misspelt", "", "draws nothing"),
+            ("sum(up) * 0 / 0", "", "draws nothing"),
+            ("sum(up)", "{{job}}", "has no job"),
+        ] {
+            let error = ensure_drawn(&prometheus, query, legend).await.err().context(query)?;
+            assert!(error.to_string().contains(cause), "{error}");
+        }
+        Ok(())
+    })
 }
 
 /// The words of a query that are neither functions nor values: its metrics and its labels.
@@ -90,24 +181,7 @@ fn ensure_exported(query: &str, metrics: &Metrics) -> Result<()> {
 #[test]
 fn the_metrics_of_the_alerts_and_the_dashboard_are_exported_and_documented() -> Result<()> {
     Bed::test(async |bed| {
-        let driver = bed.driver().await?;
-        driver.inject(Fault::on(Method::CreateVolume).fail(Code::Internal, "no").times(1)).await?;
-        let chandler = bed.chandler().api().args(["--leader-election"]).start().await?;
-        bed.register_api(chandler.secure_port).await?;
-        bed.add_node("n1", "a").await?;
-        bed.create(bed.class("fast")).await?;
-        bed.create(bed.claim("data", "fast", "1Gi")).await?;
-        let volume = bed.bound("data").await?;
-        bed.delete(CLAIM, "data").await?;
-        bed.gone(VOLUME, volume.name()).await?;
-
-        // Some series exist only while one of Chandler's guards blocks something.
-        let unreadable = json!({
-            "metadata": {"labels": {"csi.storage.k8s.io/drivername": bed.driver_name}},
-            "spec": {"formatVersion": 99, "driver": bed.driver_name},
-        });
-        bed.create(JOURNAL.named("later").with(unreadable)).await?;
-
+        let (_driver, chandler) = with_every_metric(bed).await?;
         let ours = eventually("every metric", async || {
             let ours = chandler.metrics().await?.text;
             let all = Metrics { text: bed.get_text("/metrics").await? };
