@@ -1,7 +1,7 @@
 # Names every object. Unset, the release's name does.
 fullnameOverride: ""
 
-# Chandler's image. None is published: build and push your own (docs/install.md).
+# Chandler's image. A release's chart names its own; in a checkout, name yours (docs/install.md).
 image:
   repository: ""
   # Unset, the chart's appVersion.
@@ -30,6 +30,10 @@ driver:
   container: {}
   # Also runs the snapshotter. The cluster needs the snapshot CRDs and the snapshot controller.
   snapshots: false
+  # Has Chandler stand in for the livenessprobe sidecar on this port, usually 9808, and gives the
+  # driver's container a liveness probe there unless it has one. The catch: while Chandler is down,
+  # the kubelet may restart a healthy driver. 0 leaves it off.
+  healthPort: 0
   # Runs the driver on every node as a DaemonSet, where Chandler provisions for that node alone.
   # Such a release always reports, since no instance could serve the API.
   perNode: false

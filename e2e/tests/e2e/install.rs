@@ -4,8 +4,11 @@
 use std::collections::BTreeSet;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use chandler_e2e::bed::http_get;
 use chandler_e2e::deploy::{self, Helm};
+use chandler_e2e::driver::Endpoint;
 use chandler_e2e::prelude::*;
+use chandler_e2e::process::free_port;
 
 const SAMPLE: &str = include_str!("../../../src/check/sample.yaml");
 
@@ -145,6 +148,72 @@ fn the_chart_grants_the_documented_rights_and_no_others_but_on_named_objects() -
         for word in ["secrets", "kind: APIService", "tokenreviews", "--secure-port"] {
             assert!(!least.contains(word), "with the API off the chart still has {word}");
         }
+        Ok(())
+    })
+}
+
+#[test]
+fn under_the_charts_flags_and_rights_a_snapshot_is_taken_and_the_drivers_probe_answered()
+-> Result<()> {
+    for per_node in [false, true] {
+        Bed::test(async |bed| {
+            let values = values(bed).with(json!({
+                "driver": {"snapshots": true, "healthPort": free_port()?, "perNode": per_node},
+                "api": {"enabled": false},
+            }));
+            let yaml = Helm::new(bed, "all", &bed.namespace).template(&values).await?;
+            let objects = objects(&yaml)?;
+            let workload = find(&objects, if per_node { "DaemonSet" } else { "Deployment" });
+            let containers = workload.items("/spec/template/spec/containers");
+
+            let node = Endpoint::on_node("n1", bed.zone("a"));
+            let driver = bed.driver_with(|config| config.endpoints[0].node = node.node).await?;
+            let mut args = words(&containers[0], "/args");
+            // The bed has its own socket and metrics port.
+            args.retain(|arg| !arg.starts_with("--csi-address") && !arg.starts_with("--http-"));
+            let launch = bed.chandler().rights(unnamed_rights(bed, &objects)).args(args);
+            let chandler = launch.env("NODE_NAME", bed.name("n1")).start().await?;
+
+            let volume = driver.add_volume("data", GIB, bed.zone("a")).await?.id;
+            bed.create(bed.snapshot_class(SNAPSHOT_CLASS, "gold", json!({}))).await?;
+            let mut content = bed.dynamic_content("nightly", "gold", &volume);
+            if per_node {
+                let label = "snapshot.storage.kubernetes.io/managed-by";
+                content = content.with(json!({"metadata": {"labels": {label: bed.name("n1")}}}));
+            }
+            bed.create(content).await?;
+            bed.taken(SNAPSHOT_CONTENT, "nightly").await?;
+
+            chandler.ready().await?;
+            let probe = &containers[1]["livenessProbe"]["httpGet"];
+            let port = serde_json::from_value(probe["port"].clone())?;
+            assert_eq!(http_get(port, probe.text("/path")).await?, (200, "ok".to_owned()));
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
+
+#[test]
+fn the_chart_gives_a_liveness_probe_only_to_a_driver_that_asks_and_has_none() -> Result<()> {
+    Bed::test(async |bed| {
+        let helm = Helm::new(bed, "probe", &bed.namespace);
+        let own = json!({"exec": {"command": ["/check"]}});
+        let probes = async |driver: Value| {
+            let other = json!({"name": "other", "image": "example.test/other"});
+            let values = values(bed).with(json!({"driver": driver, "extraContainers": [other]}));
+            let objects = objects(&helm.template(&values).await?)?;
+            let containers =
+                &find(&objects, "Deployment")["spec"]["template"]["spec"]["containers"];
+            let probes = [1, 2].map(|n| containers[n]["livenessProbe"].clone());
+            apply(bed, objects).await?;
+            anyhow::Ok(probes)
+        };
+        assert_eq!(probes(json!({})).await?, [Value::Null, Value::Null]);
+        let [given, other] = probes(json!({"healthPort": 9808})).await?;
+        assert_eq!((&given["httpGet"]["port"], other), (&json!(9808), Value::Null));
+        let kept = probes(json!({"healthPort": 9808, "container": {"livenessProbe": own}})).await?;
+        assert_eq!(kept, [own, Value::Null]);
         Ok(())
     })
 }
@@ -313,6 +382,18 @@ fn a_bad_chart_value_is_refused_by_its_name() -> Result<()> {
         (json!({"api": {"report": true, "clusterWide": true}}), "api.clusterWide"),
         (json!({"api": {"report": true, "tls": {"mode": "certManager"}}}), "api.tls"),
         (json!({"driver": {"hostSocketDir": "/run/csi"}}), "driver.perNode"),
+        (json!({"driver": {"healthPort": 8080}}), "driver.healthPort"),
+        (json!({"driver": {"healthPort": 8443}}), "driver.healthPort"),
+        (json!({"driver": {"healthPort": 1}, "extraArgs": ["--health-port=2"]}), "healthPort"),
+        (
+            json!({"hub": true, "driver": {"name": "", "container": {"image": null}, "healthPort": 1}}),
+            "healthPort",
+        ),
+        (json!({"extraArgs": ["--controllers=provisioner,snapshotter"]}), "driver.snapshots"),
+        (
+            json!({"driver": {"snapshots": true}, "extraArgs": ["--controllers=attacher"]}),
+            "driver.snapshots",
+        ),
     ];
     Bed::test(async |bed| {
         let helm = Helm::new(bed, "bad", &bed.namespace);

@@ -8,7 +8,7 @@
 {{- if .Values.hub }}
   {{- $forDrivers := dict
     "driver.name" $driver.name "driver.container" $driver.container "driver.perNode" $driver.perNode
-    "driver.snapshots" $driver.snapshots
+    "driver.snapshots" $driver.snapshots "driver.healthPort" $driver.healthPort
     "extraContainers" .Values.extraContainers "capacity.enabled" .Values.capacity.enabled
     "rbac.secrets" .Values.rbac.secrets "api.report" $api.report }}
   {{- range $name, $value := $forDrivers }}
@@ -30,6 +30,11 @@
 {{- end }}
 {{- if and $driver.hostSocketDir (not $driver.perNode) }}
 {{- fail "driver.hostSocketDir needs driver.perNode" }}
+{{- end }}
+{{- with $driver.healthPort }}
+  {{- if or (eq (int .) (int $.Values.metrics.port)) (and (eq $form "serve") (eq (int .) (int $api.port))) }}
+  {{- fail "driver.healthPort must differ from metrics.port and api.port" }}
+  {{- end }}
 {{- end }}
 {{- if and (or $api.report $api.clusterWide) (not $api.enabled) }}
 {{- fail "api.report and api.clusterWide need api.enabled" }}
@@ -66,7 +71,13 @@
 {{- if $driver.perNode }}
 {{- $owned = set $owned "node-deployment" "driver.perNode" }}
 {{- end }}
+{{- if $driver.healthPort }}
+{{- $owned = merge $owned (dict "health-port" "driver.healthPort" "health-endpoint" "driver.healthPort") }}
+{{- end }}
 {{- range .Values.extraArgs }}
+  {{- if and (regexMatch "^-+controllers=" .) (ne (contains "snapshotter" .) (not (empty $driver.snapshots))) }}
+  {{- fail "--controllers in extraArgs must name the snapshotter exactly when driver.snapshots, which grants its rights, is true" }}
+  {{- end }}
   {{- with get $owned (regexReplaceAll "^-+|=.*$" . "") }}
   {{- fail (printf "extraArgs repeats a flag that the chart derives from %s" .) }}
   {{- end }}

@@ -64,6 +64,9 @@ spec:
             {{- if .Values.driver.snapshots }}
             - --controllers=provisioner,{{ if not $perNode }}attacher,resizer,{{ end }}snapshotter
             {{- end }}
+            {{- with .Values.driver.healthPort }}
+            - --health-port={{ . }}
+            {{- end }}
             - --http-endpoint=:{{ .Values.metrics.port }}
             - --logging-format={{ .Values.log.format }}
             - --v={{ .Values.log.level }}
@@ -135,7 +138,13 @@ spec:
               readOnly: true
             {{- end }}
         {{- if not $hub }}
-        {{- range prepend .Values.extraContainers .Values.driver.container }}
+        {{- $driver := deepCopy .Values.driver.container }}
+        {{- if and .Values.driver.healthPort (not $driver.livenessProbe) }}
+        {{- /* Three minutes of failures, so that a restart of Chandler does not restart the driver. */}}
+        {{- $get := dict "path" "/healthz" "port" (int .Values.driver.healthPort) }}
+        {{- $driver = set $driver "livenessProbe" (dict "httpGet" $get "timeoutSeconds" 5 "periodSeconds" 10 "failureThreshold" 18) }}
+        {{- end }}
+        {{- range prepend .Values.extraContainers $driver }}
         {{- $mounts := append (.volumeMounts | default list) $socketMount }}
         - {{ merge (dict "volumeMounts" $mounts) . (dict "name" "driver") | toYaml | indent 10 | trim }}
         {{- end }}
