@@ -18,6 +18,7 @@ mod leaks;
 mod life_cycle;
 mod lost_data;
 mod monitoring;
+mod release;
 mod rights;
 mod snapshots;
 mod start_up;
