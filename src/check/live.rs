@@ -7,9 +7,9 @@ use http::Request;
 use http::header::CONTENT_TYPE;
 use serde_json::{Value, json};
 
-use super::manifest::{self, items, text};
-use super::rights::Right;
-use super::workload::{KINDS, Workload};
+use super::manifest::{self, KINDS, items, text};
+use super::rights::{Right, Verdict};
+use super::workload::Workload;
 
 const PAGE: usize = 500;
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -63,7 +63,8 @@ impl ClusterReader {
         }
     }
 
-    pub async fn allows(&self, workload: &Workload, right: &Right, verb: &str) -> Result<bool> {
+    /// Fails with [`Forbidden`] if the user may not ask.
+    pub async fn verdict(&self, workload: &Workload, right: &Right, verb: &str) -> Result<Verdict> {
         let (resource, subresource) =
             right.resource.split_once('/').unwrap_or((right.resource, ""));
         let review = json!({"spec": {
@@ -82,18 +83,34 @@ impl ClusterReader {
             .header(CONTENT_TYPE, "application/json")
             .body(review.to_string().into_bytes())?;
         let reply = self.send(request).await.context("cannot ask about the account's rights")?;
-        Ok(reply["status"]["allowed"] == true)
+        Ok(verdict_in(&reply["status"]))
     }
 
     async fn send(&self, request: Request<Vec<u8>>) -> Result<Value> {
         let reply = tokio::time::timeout(PATIENCE, self.0.request(request)).await;
         reply.context("kube-apiserver does not answer")?.map_err(|error| match error {
             kube::Error::Api(status) if status.code == 404 => NotServed.into(),
+            kube::Error::Api(status) if status.code == 403 => Forbidden(status.message).into(),
             kube::Error::Api(status) => anyhow!("{}", status.message),
             other => anyhow!("cannot reach kube-apiserver: {}", anyhow!(other).root_cause()),
         })
     }
 }
+
+/// An authorizer that failed, such as a webhook, might have allowed it.
+pub(super) fn verdict_in(status: &Value) -> Verdict {
+    if status["allowed"] == true {
+        Verdict::Granted
+    } else if status["denied"] == true || text(status, "/evaluationError").is_empty() {
+        Verdict::Missing
+    } else {
+        Verdict::Unknown
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(super) struct Forbidden(String);
 
 #[derive(Debug, thiserror::Error)]
 #[error("the cluster does not serve them")]

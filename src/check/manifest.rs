@@ -3,9 +3,12 @@
 use std::io::{self, Read};
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::Value;
 use serde_saphyr::DuplicateKeyPolicy;
+
+/// The kinds of workload.
+pub(super) const KINDS: [&str; 3] = ["Deployment", "StatefulSet", "DaemonSet"];
 
 /// The objects in a file, or on standard input for `-`.
 pub(super) fn read(path: &Path) -> Result<Vec<Value>> {
@@ -38,7 +41,23 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Vec<Value>> {
             _ => bail!("document {} has no kind, so it is not a Kubernetes object", index + 1),
         }
     }
+    objects.iter().try_for_each(check_kind)?;
     Ok(objects)
+}
+
+/// An object with a mistyped kind would be passed over in silence, and so be missing from the check.
+fn check_kind(object: &Value) -> Result<()> {
+    const OTHERS: [&str; 5] =
+        ["Role", "ClusterRole", "RoleBinding", "ClusterRoleBinding", "CSIDriver"];
+    let kind = text(object, "/kind");
+    let is_word = kind.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+    let is_miscased = |known: &&str| *known != kind && known.eq_ignore_ascii_case(kind);
+    ensure!(
+        is_word && !KINDS.iter().chain(&OTHERS).any(is_miscased),
+        "the kind {kind:?} of {:?} is misspelt",
+        name(object)
+    );
+    Ok(())
 }
 
 /// PowerShell's `>` writes UTF-16. Stray bytes of other encodings can only be in comments.
@@ -83,6 +102,14 @@ mod tests {
         for bytes in [yaml.into(), format!("\u{feff}{yaml}").into(), utf16, list] {
             let objects = parse(&bytes).unwrap();
             assert_eq!(objects.iter().map(|o| text(o, "/kind")).collect::<Vec<_>>(), ["A", "B"]);
+        }
+    }
+
+    #[test]
+    fn a_mistyped_kind_is_refused() {
+        for kind in ["deployment", "Deployment.", "Ｄeployment", "Clusterrole"] {
+            let error = parse(format!("kind: {kind}").as_bytes()).unwrap_err().to_string();
+            assert!(error.contains(kind) && error.contains("misspelt"), "{error}");
         }
     }
 

@@ -1,8 +1,13 @@
 //! `chandler check`: shows how Chandler would replace a driver's sidecars, and what prevents that.
 //! It changes nothing.
 
+mod arguments;
+mod grants;
+mod images;
 mod live;
+mod liveness;
 mod manifest;
+mod merge;
 mod ports;
 mod report;
 mod rights;
@@ -16,18 +21,20 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use chandler_controller::in_tree::InTreePlugin;
 use chandler_crds::text::sanitize;
 use serde_json::Value;
 
 use crate::cluster;
 use crate::flags::{ClusterSettings, Environment, value};
-use live::ClusterReader;
+use grants::Grants;
+use live::{ClusterReader, Forbidden};
+use merge::ApiChoice;
 use report::Report;
-use rights::{Grants, Right};
-use swap::{ApiChoice, Choices, Swap};
-use workload::Workload;
+use rights::{Gaps, Right, Verdict};
+use swap::{Choices, Route, Swap};
+use workload::{Extra, Workload};
 
 /// Turns a driver's sidecar arguments into Chandler's, and lists missing rights, in-tree objects
 /// and open journal entries. It changes nothing, and exits with 1 if it finds a problem.
@@ -56,6 +63,9 @@ pub struct Options {
     /// Print a strategic merge patch that swaps in this image, in place of the report
     #[arg(long, value_name = "IMAGE")]
     patch: Option<String>,
+    /// Also replace these sidecars, which otherwise stay; separate them with a comma
+    #[arg(long, value_name = "SIDECARS", value_delimiter = ',')]
+    merge: Vec<Extra>,
     /// Serve the API, behind the Service of this name
     #[arg(long, value_name = "NAME", value_parser = value::name)]
     api_service: Option<String>,
@@ -75,7 +85,7 @@ pub struct Options {
     api_group: String,
     /// Check only the journal: wait this long for it to empty, and fail if it does not
     #[arg(long, value_name = "DURATION", value_parser = value::duration)]
-    #[arg(conflicts_with_all = ["workload", "filename", "patch", "api"])]
+    #[arg(conflicts_with_all = ["workload", "filename", "patch", "merge", "api"])]
     wait_for_journal: Option<Duration>,
 }
 
@@ -106,34 +116,50 @@ pub fn run(options: &Options, env: &Environment) -> Result<Outcome> {
 
 fn check_manifests(options: &Options, objects: &[Value]) -> Result<Outcome> {
     let namespace = options.namespace.as_deref().unwrap_or("default");
-    let (workload, swap) = options.plan(objects, namespace)?;
+    let plan = options.plan(objects, namespace)?;
     if options.patch.is_some() {
-        return patch(&workload, &swap);
+        return patch(&plan.first);
     }
-    let driver = options.driver.clone().or_else(|| storage::driver_of(&workload, objects, &[]));
-    let mut report = describe(&workload, &swap, driver.as_deref());
-    match Grants::of(objects, &workload) {
-        None => report.line("Not checked: the manifests bind no role to this account."),
-        Some(grants) => {
-            let mut rights = rights::needed(&swap, &workload.namespace, driver.as_deref());
-            for right in &mut rights {
-                let whole = right.clone();
-                right.verbs.retain(|verb| !grants.allow(&whole, verb));
-            }
-            list_missing(rights, &mut report);
-            if let Some(right) = rights::excessive(&swap, driver.as_deref())
-                && grants.allow(&right, "create")
-            {
-                warn_of_excess(&right, &mut report);
-            }
-            for role in grants.unseen {
-                report
-                    .line(format_args!("The role {role} may grant more: its rules are not here."));
+    let driver = options.driver.clone().or_else(|| storage::driver_of(&plan.first.0, objects, &[]));
+    let mut report = plan.start_report();
+    for (workload, swap) in plan.steps() {
+        describe(workload, swap, driver.as_deref(), &mut report);
+        match Grants::of(objects, workload) {
+            None => report.unknown("the manifests bind no role to this account"),
+            Some(grants) => {
+                rights_in_manifests(&grants, workload, swap, driver.as_deref(), &mut report)
             }
         }
     }
-    report.heading("In-tree objects and the journal are checked only in a cluster, without -f.");
+    report.heading("In-tree objects and the journal are listed only in a cluster, without -f.");
     Ok(report.into())
+}
+
+fn rights_in_manifests(
+    grants: &Grants<'_>,
+    workload: &Workload,
+    swap: &Swap,
+    driver: Option<&str>,
+    report: &mut Report,
+) {
+    let mut gaps = Gaps::default();
+    for right in rights::needed(swap, &workload.namespace, driver) {
+        for &verb in &right.verbs {
+            gaps.note(&right, verb, grants.verdict(&right, verb));
+        }
+    }
+    gaps.list(report);
+    if gaps.has_unknowns() {
+        for role in grants.unseen_roles() {
+            report
+                .line(format_args!("The rules of the role {role} are not here; add them with -f."));
+        }
+    }
+    if let Some(right) = rights::excessive(swap, driver)
+        && grants.verdict(&right, "create") == Verdict::Granted
+    {
+        warn_of_excess(&right, report);
+    }
 }
 
 async fn check_cluster(options: &Options, env: &Environment) -> Result<Outcome> {
@@ -145,35 +171,29 @@ async fn check_cluster(options: &Options, env: &Environment) -> Result<Outcome> 
         storage::journal(&live, namespace, options.driver.as_deref(), wait, &mut report).await?;
         return Ok(report.into());
     }
-    let (workload, swap) = options.plan(&live.workloads(namespace).await?, namespace)?;
+    let plan = options.plan(&live.workloads(namespace).await?, namespace)?;
     if options.patch.is_some() {
-        return patch(&workload, &swap);
+        return patch(&plan.first);
     }
+    let (workload, swap) = &plan.first;
     let mut driver = options.driver.clone();
     if driver.is_none() {
         let drivers = live.list("/apis/storage.k8s.io/v1/csidrivers", |_| true).await?;
-        driver = storage::driver_of(&workload, &drivers, &live.leases(&workload).await?);
+        driver = storage::driver_of(workload, &drivers, &live.leases(workload).await?);
     }
-    let mut report = describe(&workload, &swap, driver.as_deref());
-    let mut rights = rights::needed(&swap, namespace, driver.as_deref());
-    for right in &mut rights {
-        for verb in std::mem::take(&mut right.verbs) {
-            if !live.allows(&workload, right, verb).await? {
-                right.verbs.push(verb);
-            }
+    let mut report = plan.start_report();
+    for (workload, swap) in plan.steps() {
+        describe(workload, swap, driver.as_deref(), &mut report);
+        match rights_in_cluster(&live, workload, swap, driver.as_deref(), &mut report).await {
+            Err(error) if error.is::<Forbidden>() => report.unknown(format_args!("{error:#}")),
+            outcome => outcome?,
         }
-    }
-    list_missing(rights, &mut report);
-    if let Some(right) = rights::excessive(&swap, driver.as_deref())
-        && live.allows(&workload, &right, "create").await?
-    {
-        warn_of_excess(&right, &mut report);
     }
 
     report.heading("In-tree objects:");
-    let are_ignored = swap.settings.controller.ignore_in_tree_volumes;
+    let are_ignored = swap.parsed.settings.controller.ignore_in_tree_volumes;
     match driver.as_deref().map(InTreePlugin::migrated_to) {
-        None => report.problem("the driver's name is not known; give it with --driver"),
+        None => report.line("Not listed: give the driver's name with --driver."),
         Some(None) => report.line("None: this driver replaces no in-tree plugin."),
         Some(Some(plugin)) => storage::in_tree(&live, plugin, are_ignored, &mut report).await?,
     }
@@ -181,22 +201,88 @@ async fn check_cluster(options: &Options, env: &Environment) -> Result<Outcome> 
     Ok(report.into())
 }
 
+async fn rights_in_cluster(
+    live: &ClusterReader,
+    workload: &Workload,
+    swap: &Swap,
+    driver: Option<&str>,
+    report: &mut Report,
+) -> Result<()> {
+    let mut gaps = Gaps::default();
+    for right in rights::needed(swap, &workload.namespace, driver) {
+        for &verb in &right.verbs {
+            gaps.note(&right, verb, live.verdict(workload, &right, verb).await?);
+        }
+    }
+    gaps.list(report);
+    if let Some(right) = rights::excessive(swap, driver)
+        && live.verdict(workload, &right, "create").await? == Verdict::Granted
+    {
+        warn_of_excess(&right, report);
+    }
+    Ok(())
+}
+
+/// The workloads of one driver, each with its swap. Only the image-only route has more than one.
+struct Plan {
+    first: (Workload, Swap),
+    others: Vec<(Workload, Swap)>,
+}
+
+impl Plan {
+    fn steps(&self) -> impl Iterator<Item = &(Workload, Swap)> {
+        [&self.first].into_iter().chain(&self.others)
+    }
+
+    fn start_report(&self) -> Report {
+        let mut report = Report::default();
+        if !self.others.is_empty() {
+            images::introduce(&mut report);
+        }
+        report
+    }
+}
+
 impl Options {
-    fn plan(&self, objects: &[Value], namespace: &str) -> Result<(Workload, Swap)> {
-        let workload = Workload::pick(objects, self.workload.as_deref(), namespace)?;
-        let api = match &self.api_service {
+    fn plan(&self, objects: &[Value], namespace: &str) -> Result<Plan> {
+        let (wanted, api) = (self.workload.as_deref(), self.api());
+        let mut apart = images::workloads(objects, wanted, namespace)?.into_iter();
+        // A patch and a Service are for one workload, which can still be had by its name.
+        let is_for_one = self.patch.is_some() || self.api_service.is_some();
+        match apart.next() {
+            Some(first) if !is_for_one => {
+                let step = |workload: Workload| {
+                    Swap::of_image(&workload, api).map(|swap| (workload, swap))
+                };
+                return Ok(Plan {
+                    first: step(first)?,
+                    others: apart.map(step).collect::<Result<_>>()?,
+                });
+            }
+            Some(_) if wanted.is_none() => bail!(
+                "each sidecar has a workload of its own, so there is nothing to merge: \
+                 leave out --patch and --api-service to see how to change only their images"
+            ),
+            _ => {}
+        }
+        let workload = Workload::pick(objects, wanted, namespace)?;
+        let image = self.patch.as_deref().unwrap_or_default();
+        let swap = Swap::plan(&workload, &Choices { image, api, extras: &self.merge })?;
+        Ok(Plan { first: (workload, swap), others: Vec::new() })
+    }
+
+    fn api(&self) -> ApiChoice<'_> {
+        let group = &self.api_group;
+        match &self.api_service {
             Some(service) => ApiChoice::Serve {
                 service,
+                group,
                 port: self.secure_port,
                 is_cluster_wide: self.cluster_wide,
             },
-            None if self.report => ApiChoice::Report,
+            None if self.report => ApiChoice::Report { group },
             None => ApiChoice::Unchanged,
-        };
-        let image = self.patch.as_deref().unwrap_or_default();
-        let choices = Choices { image, api, group: &self.api_group };
-        let swap = Swap::plan(&workload, &choices)?;
-        Ok((workload, swap))
+        }
     }
 
     /// Finds the cluster in the way that kubectl does.
@@ -211,7 +297,7 @@ impl Options {
     }
 }
 
-fn patch(workload: &Workload, swap: &Swap) -> Result<Outcome> {
+fn patch((workload, swap): &(Workload, Swap)) -> Result<Outcome> {
     let mut text = serde_saphyr::to_string(&swap.patch(workload)?)?;
     if let Some(component) = swap.component() {
         text.insert_str(0, &format!("# This patch goes with the component in {component}.\n"));
@@ -223,16 +309,19 @@ fn patch(workload: &Workload, swap: &Swap) -> Result<Outcome> {
     Ok(Outcome { text, passed: true })
 }
 
-/// Starts a report, up to the heading of the rights.
-fn describe(workload: &Workload, swap: &Swap, driver: Option<&str>) -> Report {
-    let mut report = Report::default();
+/// Reports on one workload, up to the heading of its rights.
+fn describe(workload: &Workload, swap: &Swap, driver: Option<&str>, report: &mut Report) {
     let whose = driver.map(|name| format!(", for the driver {name}")).unwrap_or_default();
     report.heading(format_args!("{workload} in {}{whose}", workload.namespace));
-    match swap.replaced.join(", ").as_str() {
-        "" => report.heading("Chandler runs with:"),
-        replaced => report.heading(format_args!("Chandler replaces {replaced}, with:")),
+    let mut show_args = |heading: String| {
+        report.heading(heading);
+        swap.container.args.iter().for_each(|arg| report.line(arg));
+    };
+    match &swap.route {
+        Route::Running => show_args("Chandler runs with:".to_owned()),
+        Route::Merge(names) => show_args(format!("Chandler replaces {}, with:", names.join(", "))),
+        Route::Image(added) => images::describe(workload, added, report),
     }
-    swap.container.args.iter().for_each(|arg| report.line(arg));
     if !swap.notes.is_empty() || !swap.warnings.is_empty() {
         report.heading("Notes:");
         swap.warnings.iter().for_each(|warning| report.warning(warning));
@@ -242,23 +331,8 @@ fn describe(workload: &Workload, swap: &Swap, driver: Option<&str>) -> Report {
     if swap.reports_to().is_some() && driver.is_none() {
         report.line("The right to report is not checked: give the driver's name with --driver.");
     }
-    report
 }
 
 fn warn_of_excess(right: &Right, report: &mut Report) {
     report.warning(format_args!("it can {right}, so any node can speak for the whole driver"));
-}
-
-/// `rights` hold only the verbs that are not granted.
-fn list_missing(mut rights: Vec<Right>, report: &mut Report) {
-    rights.retain(|right| !right.verbs.is_empty());
-    if rights.is_empty() {
-        report.line("None is missing.");
-    }
-    for right in rights {
-        match right.loss {
-            None => report.problem(format_args!("it cannot {right}")),
-            Some(loss) => report.line(format_args!("It cannot {right}: {loss}.")),
-        }
-    }
 }

@@ -2,19 +2,23 @@
 
 use serde_json::Value;
 
+use super::arguments::Parsed;
 use super::manifest::{items, text};
 use super::workload::Workload;
-use crate::flags::Settings;
 
 const REMEDY: &str = "choose another with --secure-port, or use --report, which opens none";
 
 /// One warning for each possible clash. `own` are the containers that Chandler is, or replaces.
-pub(super) fn clashes(workload: &Workload, settings: &Settings, own: &[&str]) -> Vec<String> {
+pub(super) fn clashes(workload: &Workload, parsed: &Parsed, own: &[&str]) -> Vec<String> {
+    let Parsed { settings, tuning } = parsed;
     let Some(port) = settings.api.as_ref().map(|api| api.port) else { return Vec::new() };
-    let pod = &workload.object["spec"]["template"]["spec"];
+    let pod = workload.pod();
     let mut causes = Vec::new();
     if settings.http_endpoints.iter().any(|endpoint| endpoint.port == port) {
         causes.push("--http-endpoint has it too".to_owned());
+    }
+    if tuning.health_endpoint.as_ref().is_some_and(|endpoint| endpoint.port == port) {
+        causes.push("the driver's liveness probe has it too".to_owned());
     }
     // An init container that is restarted runs beside the others.
     let beside = items(pod, "/initContainers").iter().filter(|c| c["restartPolicy"] == "Always");

@@ -11,6 +11,7 @@ const LONGEST_LIST: usize = 20;
 pub(super) struct Report {
     lines: Vec<String>,
     pub problems: usize,
+    has_unknowns: bool,
 }
 
 impl Report {
@@ -36,6 +37,12 @@ impl Report {
         self.line(format_args!("WARNING: {line}"));
     }
 
+    /// Reports a right that the check cannot see. That does not fail it either.
+    pub fn unknown(&mut self, line: impl fmt::Display) {
+        self.has_unknowns = true;
+        self.line(format_args!("UNKNOWN: {line}"));
+    }
+
     pub fn list(&mut self, items: &[String]) {
         for item in items.iter().take(LONGEST_LIST) {
             self.line(format_args!("  {item}"));
@@ -50,6 +57,9 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.lines.iter().try_for_each(|line| writeln!(f, "{}", sanitize(line, 1024)))?;
         match self.problems {
+            0 if self.has_unknowns => {
+                writeln!(f, "\nNo problems found, but some rights are unknown.")
+            }
             0 => writeln!(f, "\nNo problems found."),
             1 => writeln!(f, "\n1 problem found."),
             count => writeln!(f, "\n{count} problems found."),

@@ -1,17 +1,18 @@
-//! The rights that a command line needs, and whether a manifest's roles grant them.
+//! The rights that a command line needs, and the list of those that an account lacks.
 
 use std::fmt;
 
-use chandler_controller::config::{Config, Part};
-use serde_json::Value;
+use chandler_controller::Part;
+use chandler_controller::config::Config;
 
-use super::manifest::{self, items, text};
+use super::arguments::Parsed;
+use super::report::Report;
 use super::swap::Swap;
-use super::workload::Workload;
-use crate::flags::{Certificate, Settings, Sharing};
+use crate::flags::{Certificate, Sharing};
 
 const STORAGE: &str = "storage.k8s.io";
 const SNAPSHOTS: &str = "snapshot.storage.k8s.io";
+const GROUP_SNAPSHOTS: &str = "groupsnapshot.storage.k8s.io";
 const REPORT: &str = "storagecontrollers/report";
 const NODE_REPORT: &str = "storagecontrollers/nodereport";
 const LEASES: &str = "coordination.k8s.io";
@@ -69,15 +70,19 @@ impl fmt::Display for Right {
 
 /// Every right that Chandler's container uses, each verb once, the required ones first.
 pub(super) fn needed(swap: &Swap, namespace: &str, driver: Option<&str>) -> Vec<Right> {
-    let config = &swap.settings.controller;
-    let mut rights: Vec<_> =
-        config.parts.iter().flat_map(|p| of_part(*p, config, namespace)).collect();
-    rights.extend(of_api(&swap.settings, namespace));
-    if swap.sharing == Sharing::ClusterWide {
+    let parsed = &swap.parsed;
+    let mut rights = Vec::new();
+    for (part, common) in parsed.parts() {
+        rights.extend(of_part(part, parsed, namespace));
+        let leases = right("get create update", "leases", LEASES);
+        rights.extend(common.election.as_ref().map(|lease| leases.within(&lease.namespace)));
+    }
+    rights.extend(of_api(parsed, namespace));
+    if parsed.tuning.sharing == Sharing::ClusterWide {
         rights.extend(of_cluster_wide());
     }
     if let Some((group, driver)) = swap.reports_to().zip(driver) {
-        let resource = if swap.is_per_node() { NODE_REPORT } else { REPORT };
+        let resource = if parsed.is_per_node() { NODE_REPORT } else { REPORT };
         let loss = "the API gets none of this driver's rows";
         rights.push(right("create watch", resource, group).named(driver).or_lose(loss));
     }
@@ -99,36 +104,63 @@ pub(super) fn needed(swap: &Swap, namespace: &str, driver: Option<&str>) -> Vec<
 /// The right that a per-node account must not have, whether or not its instances report.
 pub(super) fn excessive(swap: &Swap, driver: Option<&str>) -> Option<Right> {
     let group = swap.reports_to().unwrap_or(chandler_crds::DEFAULT_GROUP);
-    swap.is_per_node().then_some(right("create", REPORT, group).named(driver?))
+    swap.parsed.is_per_node().then_some(right("create", REPORT, group).named(driver?))
 }
 
-fn of_part(part: Part, config: &Config, namespace: &str) -> Vec<Right> {
+fn of_part(part: Part, parsed: &Parsed, namespace: &str) -> Vec<Right> {
     let events = right("create patch", "events", "").or_lose("no events are written");
     let attributes = right("get", "volumeattributesclasses", STORAGE)
         .or_lose("claims that name a VolumeAttributesClass wait");
-    let mut rights = vec![
-        right("get list watch patch", "persistentvolumes", ""),
-        right("get", "secrets", "").or_lose("classes and PVs that name a Secret do not work"),
-    ];
+    let volumes = right("get list watch patch", "persistentvolumes", "");
+    let mut rights =
+        vec![right("get", "secrets", "").or_lose("classes and PVs that name a Secret do not work")];
     match part {
         Part::Provisioner => {
-            rights.extend(of_provisioner(config, namespace));
+            rights.push(volumes);
+            rights.extend(of_provisioner(&parsed.settings.controller, namespace));
             rights.extend([events, attributes]);
         }
         Part::Attacher => rights.extend([
+            volumes,
             right("get list watch patch", "volumeattachments", STORAGE),
             right("patch", "volumeattachments/status", STORAGE),
             right("list watch", "csinodes", STORAGE),
         ]),
         Part::Resizer => rights.extend([
+            volumes,
             right(READ, "persistentvolumeclaims", ""),
             right("patch", "persistentvolumeclaims/status", ""),
             events,
             attributes,
         ]),
+        Part::Snapshotter => {
+            rights.extend(of_snapshotter(parsed));
+            rights.push(events);
+        }
+        // `Part` is open to other crates. A test fails for a part that is not listed here.
+        _ => {}
     }
-    let leases = right("get create update", "leases", LEASES);
-    rights.extend(config.part(part).election.as_ref().map(|lease| leases.within(&lease.namespace)));
+    rights
+}
+
+fn of_snapshotter(parsed: &Parsed) -> Vec<Right> {
+    let mut rights = vec![
+        right("get list watch patch", "volumesnapshotcontents", SNAPSHOTS),
+        right("patch", "volumesnapshotcontents/status", SNAPSHOTS),
+        right("list watch", "volumesnapshotclasses", SNAPSHOTS),
+        right("get", "volumesnapshots", SNAPSHOTS)
+            .or_lose("a deleted content that nobody releases stays, as with the Go snapshotter"),
+    ];
+    if !parsed.is_per_node() && parsed.tuning.snapshotter.as_ref().is_some_and(|it| it.groups) {
+        let groups = [
+            right("get list watch patch", "volumegroupsnapshotcontents", GROUP_SNAPSHOTS),
+            right("patch", "volumegroupsnapshotcontents/status", GROUP_SNAPSHOTS),
+            right("list watch", "volumegroupsnapshotclasses", GROUP_SNAPSHOTS),
+        ];
+        rights.extend(groups.map(|right| right.or_lose("no group snapshots")));
+        let loss = "a deleted group content that nobody releases stays, as with the Go snapshotter";
+        rights.push(right("get", "volumegroupsnapshots", GROUP_SNAPSHOTS).or_lose(loss));
+    }
     rights
 }
 
@@ -182,8 +214,8 @@ fn of_provisioner(config: &Config, namespace: &str) -> Vec<Right> {
     rights
 }
 
-fn of_api(settings: &Settings, namespace: &str) -> Vec<Right> {
-    let Some(api) = &settings.api else { return Vec::new() };
+fn of_api(parsed: &Parsed, namespace: &str) -> Vec<Right> {
+    let Some(api) = &parsed.settings.api else { return Vec::new() };
     let registration =
         |verbs| right(verbs, "apiservices", "apiregistration.k8s.io").named(&api.registration());
     let unserved = "claims have no rows while no provisioner leads";
@@ -197,8 +229,7 @@ fn of_api(settings: &Settings, namespace: &str) -> Vec<Right> {
         right("list watch", "storageclasses", STORAGE).or_lose(unserved),
     ];
     // With an election, the API's Lease is covered by the right that the parts need.
-    let config = &settings.controller;
-    if config.parts.iter().all(|part| config.part(*part).election.is_none()) {
+    if parsed.parts().all(|(_, part)| part.election.is_none()) {
         let loss = "after a restart, the API's watchers may miss changes";
         rights.push(right("get create update", "leases", LEASES).within(namespace).or_lose(loss));
     }
@@ -222,63 +253,58 @@ fn of_cluster_wide() -> Vec<Right> {
     all.map(|(resource, group)| right("list watch", resource, group).or_lose(loss)).collect()
 }
 
-/// The rules that a manifest binds to a workload's account.
-pub(super) struct Grants<'a> {
-    /// Each rule, with the namespace that it is confined to.
-    rules: Vec<(Option<&'a str>, &'a Value)>,
-    /// Roles that are bound, but that the manifest does not spell out.
-    pub unseen: Vec<&'a str>,
+/// Whether an account has a right.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    Granted,
+    Missing,
+    /// Something that the check cannot see may grant it.
+    Unknown,
 }
 
-impl<'a> Grants<'a> {
-    /// `None` if the manifest binds nothing to the account.
-    pub fn of(objects: &'a [Value], workload: &'a Workload) -> Option<Self> {
-        let namespace = |object| manifest::namespace(object, &workload.namespace);
-        let mut grants = None;
-        for binding in objects {
-            let reach = match text(binding, "/kind") {
-                "ClusterRoleBinding" => None,
-                "RoleBinding" => Some(namespace(binding)),
-                _ => continue,
-            };
-            if !items(binding, "/subjects").iter().any(|s| is_account(s, reach, workload)) {
-                continue;
-            }
-            let grants = grants.get_or_insert(Self { rules: Vec::new(), unseen: Vec::new() });
-            let (kind, name) = (text(binding, "/roleRef/kind"), text(binding, "/roleRef/name"));
-            let role = objects.iter().find(|role| {
-                let is_near = kind == "ClusterRole" || Some(namespace(role)) == reach;
-                role["kind"] == kind && manifest::name(role) == name && is_near
-            });
-            match role.filter(|role| role["aggregationRule"].is_null()) {
-                Some(role) => grants.rules.extend(items(role, "/rules").iter().map(|r| (reach, r))),
-                None => grants.unseen.push(name),
-            }
-        }
-        grants
-    }
-
-    pub fn allow(&self, right: &Right, verb: &str) -> bool {
-        self.rules.iter().any(|(reach, rule)| {
-            let has = |list, wanted| items(rule, list).iter().any(|x| x == wanted || x == "*");
-            let names = items(rule, "/resourceNames");
-            reach.is_none_or(|reach| right.namespace.as_deref() == Some(reach))
-                && has("/apiGroups", right.group.as_str())
-                && has("/resources", right.resource)
-                && has("/verbs", verb)
-                && (names.is_empty() || names.iter().any(|n| n.as_str() == right.name.as_deref()))
-        })
-    }
+/// The rights that were not found to be granted, each with only the verbs concerned.
+#[derive(Default)]
+pub(super) struct Gaps {
+    missing: Vec<Right>,
+    unknown: Vec<Right>,
 }
 
-fn is_account(subject: &Value, binding_namespace: Option<&str>, workload: &Workload) -> bool {
-    let name = text(subject, "/name");
-    match text(subject, "/kind") {
-        "ServiceAccount" => {
-            let namespace = subject["namespace"].as_str().or(binding_namespace);
-            name == workload.service_account && namespace == Some(&workload.namespace)
+impl Gaps {
+    pub fn note(&mut self, right: &Right, verb: &'static str, verdict: Verdict) {
+        let list = match verdict {
+            Verdict::Granted => return,
+            Verdict::Missing => &mut self.missing,
+            Verdict::Unknown => &mut self.unknown,
+        };
+        match list.last_mut() {
+            Some(last) if last.has_same_target(right) && last.loss == right.loss => {
+                last.verbs.push(verb);
+            }
+            _ => list.push(Right { verbs: vec![verb], ..right.clone() }),
         }
-        "Group" => workload.groups().iter().any(|group| group == name),
-        _ => name == workload.user(),
+    }
+
+    pub fn has_unknowns(&self) -> bool {
+        !self.unknown.is_empty()
+    }
+
+    pub fn list(&self, report: &mut Report) {
+        if self.missing.is_empty() && self.unknown.is_empty() {
+            report.line("None is missing.");
+        }
+        for right in &self.missing {
+            match right.loss {
+                None => report.problem(format_args!("it cannot {right}")),
+                Some(loss) => report.line(format_args!("It cannot {right}: {loss}.")),
+            }
+        }
+        for right in &self.unknown {
+            match right.loss {
+                None => report.unknown(format_args!("whether it can {right}, which is required")),
+                Some(loss) => {
+                    report.unknown(format_args!("whether it can {right}; if not, {loss}"))
+                }
+            }
+        }
     }
 }

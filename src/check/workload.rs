@@ -5,24 +5,79 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use chandler_controller::config::Part;
+use chandler_controller::Part;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::manifest::{self, items, text};
-use crate::flags::Program;
+use super::manifest::{self, KINDS, items, text};
+use crate::flags::ProgramName;
 
-pub(super) const KINDS: [&str; 3] = ["Deployment", "StatefulSet", "DaemonSet"];
+const PROBE_NAMES: [&str; 2] = ["livenessprobe", "liveness-probe"];
 
 pub(super) struct Workload {
     pub kind: String,
     pub name: String,
     pub namespace: String,
     pub service_account: String,
-    /// The sidecars, in the order of [`Part::ALL`], or Chandler itself.
-    pub containers: Vec<(Program, Container)>,
+    /// The containers that have a role, in the order of their roles.
+    pub containers: Vec<(Role, Container)>,
     /// The whole object.
     pub object: Value,
+}
+
+/// What a container is, if Chandler can do its work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Role {
+    Chandler,
+    Sidecar(Part),
+    LivenessProbe,
+}
+
+/// A sidecar that is replaced only on request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(super) enum Extra {
+    Snapshotter,
+    LivenessProbe,
+}
+
+impl Role {
+    pub fn extra(self) -> Option<Extra> {
+        match self {
+            Self::Sidecar(Part::Snapshotter) => Some(Extra::Snapshotter),
+            Self::LivenessProbe => Some(Extra::LivenessProbe),
+            Self::Chandler | Self::Sidecar(_) => None,
+        }
+    }
+
+    /// The name under which the binary takes this container's flags.
+    pub fn program(self) -> ProgramName {
+        match self {
+            Self::Sidecar(part) => ProgramName::Sidecar(part),
+            Self::Chandler | Self::LivenessProbe => ProgramName::Chandler,
+        }
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::LivenessProbe => f.write_str("livenessprobe"),
+            Self::Chandler | Self::Sidecar(_) => self.program().fmt(f),
+        }
+    }
+}
+
+impl Extra {
+    pub const ALL: [Self; 2] = [Self::Snapshotter, Self::LivenessProbe];
+}
+
+impl fmt::Display for Extra {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Snapshotter => "snapshotter",
+            Self::LivenessProbe => "liveness-probe",
+        })
+    }
 }
 
 /// The fields of a container that a swap carries over.
@@ -31,7 +86,7 @@ pub(super) struct Workload {
 pub(super) struct Container {
     pub name: String,
     pub image: String,
-    #[serde(skip_serializing)]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub command: Vec<String>,
     pub args: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -54,23 +109,45 @@ pub(super) struct Container {
 impl Workload {
     /// The one workload among `objects` that has sidecars and matches `[KIND/]NAME`.
     pub fn pick(objects: &[Value], wanted: Option<&str>, namespace: &str) -> Result<Self> {
-        let matches = |object: &&Value| {
-            let kind = text(object, "/kind");
-            KINDS.contains(&kind) && wanted.is_none_or(|wanted| is_named(object, kind, wanted))
-        };
-        let mut found = Vec::new();
-        for object in objects.iter().filter(matches) {
-            found.extend(Some(Self::read(object, namespace)?).filter(|w| !w.containers.is_empty()));
-        }
+        let mut found = Self::candidates(objects, wanted, namespace)?;
         if found.len() > 1 {
             let names: Vec<_> = found.iter().map(Self::to_string).collect();
             bail!("name one of these: {}", names.join(", "));
         }
         found.pop().with_context(|| {
             let what = wanted.map(|wanted| format!(" named {wanted}")).unwrap_or_default();
-            let programs = "a CSI provisioner, attacher or resizer, or Chandler beside a driver";
+            let programs =
+                "a CSI provisioner, attacher, resizer or snapshotter, or Chandler beside a driver";
             format!("found no workload{what} with {programs}")
         })
+    }
+
+    /// The workloads that `wanted` may mean. One with only a snapshotter gives way to any other.
+    pub fn candidates(
+        objects: &[Value],
+        wanted: Option<&str>,
+        namespace: &str,
+    ) -> Result<Vec<Self>> {
+        let mut found = Self::all(objects, wanted, namespace)?;
+        let is_controller =
+            |it: &Self| it.containers.iter().any(|(role, _)| role.extra().is_none());
+        if found.iter().any(is_controller) {
+            found.retain(is_controller);
+        }
+        Ok(found)
+    }
+
+    /// The workloads that match `[KIND/]NAME` and run a part. A node plugin's probe is no part.
+    pub fn all(objects: &[Value], wanted: Option<&str>, namespace: &str) -> Result<Vec<Self>> {
+        let matches = |object: &&Value| {
+            let kind = text(object, "/kind");
+            let mut roles =
+                items(object, "/spec/template/spec/containers").iter().filter_map(identify);
+            KINDS.contains(&kind)
+                && wanted.is_none_or(|wanted| is_named(object, kind, wanted))
+                && roles.any(|role| role != Role::LivenessProbe)
+        };
+        objects.iter().filter(matches).map(|object| Self::read(object, namespace)).collect()
     }
 
     fn read(object: &Value, namespace: &str) -> Result<Self> {
@@ -78,15 +155,15 @@ impl Workload {
         let pod = &object["spec"]["template"]["spec"];
         let mut containers = Vec::new();
         for container in items(pod, "/containers") {
-            let Some(program) = identify(container) else { continue };
+            let Some(role) = identify(container) else { continue };
             let mut fields = container.as_object().cloned().unwrap_or_default();
             // Templates leave `env:` and the like with nothing under them.
             fields.retain(|_, value| !value.is_null());
             let read = serde_json::from_value(fields.into());
             let shown = text(container, "/name");
-            containers.push((program, read.with_context(|| format!("{name}, container {shown}"))?));
+            containers.push((role, read.with_context(|| format!("{name}, container {shown}"))?));
         }
-        containers.sort_by_key(|(program, _)| program.parts());
+        containers.sort_by_key(|(role, _)| *role);
         let accounts = [text(pod, "/serviceAccountName"), text(pod, "/serviceAccount")];
         let account = accounts.into_iter().find(|account| !account.is_empty());
         Ok(Self {
@@ -97,6 +174,11 @@ impl Workload {
             containers,
             object: object.clone(),
         })
+    }
+
+    /// The spec of its pods.
+    pub fn pod(&self) -> &Value {
+        &self.object["spec"]["template"]["spec"]
     }
 
     /// The user name of the pods.
@@ -130,7 +212,7 @@ fn is_named(object: &Value, kind: &str, wanted: &str) -> bool {
 
 /// Which program a container runs. Its command decides, since one image may hold every program;
 /// failing that, its image or its name does.
-fn identify(container: &Value) -> Option<Program> {
+fn identify(container: &Value) -> Option<Role> {
     // A hub has no driver, so there is nothing to swap.
     if [text(container, "/command/1"), text(container, "/args/0")].contains(&"hub") {
         return None;
@@ -140,14 +222,21 @@ fn identify(container: &Value) -> Option<Program> {
         let is = |part: &Part| {
             ["csi", "external", "chandler"].iter().any(|by| name.contains(&format!("{by}-{part}")))
         };
-        let sidecar = Part::ALL.into_iter().find(is).map(Program::Sidecar);
-        sidecar.or((name == "chandler").then_some(Program::Chandler))
+        match Part::ALL.into_iter().find(is) {
+            Some(part) => Some(Role::Sidecar(part)),
+            None if PROBE_NAMES.iter().any(|probe| name.contains(probe)) => {
+                Some(Role::LivenessProbe)
+            }
+            None => (name == "chandler").then_some(Role::Chandler),
+        }
+    };
+    let by_own_name = || match text(container, "/name") {
+        "chandler" => Some(Role::Chandler),
+        name if PROBE_NAMES.contains(&name) => Some(Role::LivenessProbe),
+        name => Part::ALL.map(Role::Sidecar).into_iter().find(|role| role.to_string() == name),
     };
     match text(container, "/command/0") {
-        "" => named(text(container, "/image")).or_else(|| {
-            let program = Program::from_path(text(container, "/name"));
-            (container["name"] == program.to_string()).then_some(program)
-        }),
+        "" => named(text(container, "/image")).or_else(by_own_name),
         command => named(command),
     }
 }

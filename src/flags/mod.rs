@@ -49,14 +49,6 @@ impl Program {
             ProgramName::Chandler => Self::Chandler,
         }
     }
-
-    /// The parts that it runs unless `--controllers` says otherwise.
-    pub(crate) fn parts(self) -> Vec<config::Part> {
-        match self {
-            Self::Chandler => config::Part::ALL.to_vec(),
-            Self::Sidecar(part) => vec![part],
-        }
-    }
 }
 
 impl fmt::Display for Program {

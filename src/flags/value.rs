@@ -105,7 +105,7 @@ pub(super) fn ip(text: &str) -> Parsed<IpAddr> {
     text.parse().map_err(|_| "expected an IP address".to_owned())
 }
 
-pub(super) fn endpoint(text: &str) -> Parsed<Endpoint> {
+pub(crate) fn endpoint(text: &str) -> Parsed<Endpoint> {
     let expected = "expected HOST:PORT or :PORT";
     let (host, port) = text.rsplit_once(':').ok_or(expected)?;
     let host = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);

@@ -16,6 +16,10 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [csidrivers, volumeattributesclasses]
     verbs: [get, list, watch]
+  # The snapshotter asks whether a deleted group content still has an owner.
+  - apiGroups: [groupsnapshot.storage.k8s.io]
+    resources: [volumegroupsnapshots]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -484,6 +484,87 @@ fn the_reporting_forms_of_the_component_add_rights_and_nothing_that_serves() -> 
 }
 
 #[test]
+fn the_patch_can_also_replace_the_snapshotter_and_the_liveness_probe() -> Result<()> {
+    let extras = ["csi-snapshotter", "livenessprobe"].map(|name| {
+        format!(
+            "- {{name: {name}, image: example.test/{name}, args: [--csi-address=/csi/csi.sock], \
+             volumeMounts: [{{name: socket, mountPath: /csi}}]}}\n        "
+        )
+    });
+    let sample = SAMPLE.replace("- name: resizer", &(extras.concat() + "- name: resizer"));
+    Bed::test(async |bed| {
+        let deployment = stock_driver(bed, &sample).await?;
+        let sidecars = [Sidecar::Provisioner, Sidecar::Resizer, Sidecar::Snapshotter];
+        bed.account("disk", &Rights::stock(&sidecars).with_opt_ins()).await?;
+        let image = "--patch=example.test/chandler";
+        let patch = deploy::check(bed, &["--report", "--api-group", &bed.api_group, image]).await?;
+        swap_in(bed, build(bed, &deployment, &patch).await?, &patch).await?;
+        let containers = async || {
+            let deployment = bed.get(DEPLOYMENT, "disk-controller").await?;
+            anyhow::Ok(deployment.items("/spec/template/spec/containers").to_vec())
+        };
+        assert_eq!(containers().await?.len(), 4);
+
+        let patch = deploy::check(bed, &["--merge=snapshotter,liveness-probe", image]).await?;
+        bed.kubectl(["patch", "deployment", "disk-controller", "--patch", &patch]).await?;
+        let containers = containers().await?;
+        let names = containers.iter().map(|container| container.text("/name"));
+        assert_eq!(names.collect::<Vec<_>>(), ["chandler", "driver"]);
+        let args = words(&containers[0], "/args");
+        for arg in
+            ["--controllers=provisioner,resizer,snapshotter", "--health-port=9808", "--report"]
+        {
+            assert!(args.contains(&arg), "no {arg} in {args:?}");
+        }
+        nothing_is_missing(bed, "disk-controller").await
+    })
+}
+
+#[test]
+fn the_commands_for_a_driver_with_a_deployment_for_each_sidecar_swap_its_images() -> Result<()> {
+    Bed::test(async |bed| {
+        let sidecars = [Sidecar::Provisioner, Sidecar::Attacher, Sidecar::Snapshotter];
+        bed.account("disk", &Rights::stock(&sidecars)).await?;
+        for name in sidecars.map(Sidecar::program) {
+            let pod = json!({
+                "serviceAccountName": "disk",
+                "containers": [{"name": name, "image": name, "args": ["--leader-election"]}],
+                "volumes": [{"name": "socket", "hostPath": {"path": "/plugins/disk"}}],
+            });
+            let labels = json!({"app": name});
+            let template = json!({"metadata": {"labels": labels}, "spec": pod});
+            let spec =
+                json!({"replicas": 0, "selector": {"matchLabels": labels}, "template": template});
+            bed.create(DEPLOYMENT.named(name).with(json!({"spec": spec}))).await?;
+        }
+        let report = deploy::check(bed, &["--driver", &bed.driver_name]).await?;
+        for command in report.lines().filter_map(|line| line.strip_prefix("  kubectl ")) {
+            let command = command.replace("REGISTRY", "example.test");
+            bed.kubectl(command.split(' ').collect::<Vec<_>>()).await?;
+        }
+        let report = deploy::check(bed, &["--driver", &bed.driver_name]).await?;
+        assert_eq!(report.matches(" already.").count(), 3, "{report}");
+        Ok(())
+    })
+}
+
+#[test]
+fn rights_are_unknown_to_a_user_who_may_not_ask_about_them() -> Result<()> {
+    Bed::test(async |bed| {
+        stock_driver(bed, SAMPLE).await?;
+        let rights = Rights::default()
+            .with_local("apps", "deployments statefulsets daemonsets", "list")
+            .with_local("chandler.dev", "provisionjournals", "list");
+        let reader = bed.account("reader", &rights).await?;
+        let kubeconfig = format!("--kubeconfig={}", reader.kubeconfig.display());
+        let report = deploy::check(bed, &[&kubeconfig, "--driver", &bed.driver_name]).await?;
+        assert!(report.contains("UNKNOWN: cannot ask about the account's rights"), "{report}");
+        assert!(report.contains("No open entries") && !report.contains("It cannot"), "{report}");
+        Ok(())
+    })
+}
+
+#[test]
 fn check_lists_in_tree_objects_and_open_journal_entries() -> Result<()> {
     const DRIVER: &str = "pxd.portworx.com";
     Bed::test(async |bed| {

@@ -1,9 +1,13 @@
+mod apart;
+mod extras;
+mod roles;
+
 use clap::Parser;
 use serde_json::json;
 
 use super::*;
 
-const SAMPLE: &str = include_str!("sample.yaml");
+const SAMPLE: &str = include_str!("../sample.yaml");
 
 fn check(manifest: &str, args: &str) -> Result<Outcome> {
     let options = Options::parse_from(["check"].into_iter().chain(args.split_whitespace()));
@@ -11,7 +15,11 @@ fn check(manifest: &str, args: &str) -> Result<Outcome> {
 }
 
 fn containers(args: &str) -> Value {
-    let patch: Value = serde_saphyr::from_str(&check(SAMPLE, args).unwrap().text).unwrap();
+    containers_of(SAMPLE, args)
+}
+
+fn containers_of(manifest: &str, args: &str) -> Value {
+    let patch: Value = serde_saphyr::from_str(&check(manifest, args).unwrap().text).unwrap();
     patch["spec"]["template"]["spec"]["containers"].clone()
 }
 
@@ -152,6 +160,7 @@ fn options_of_different_forms_exclude_each_other() {
         "--api-service=a --secure-port=0",
         "--api-group=x.example.test",
         "--report --wait-for-journal=1m",
+        "--merge=snapshotter --wait-for-journal=1m",
     ] {
         assert!(Options::try_parse_from(format!("check {args}").split(' ')).is_err(), "{args}");
     }
