@@ -10,6 +10,7 @@ use std::time::Duration;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustls::AlertDescription::{BadCertificate, UnknownCA};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
@@ -25,7 +26,7 @@ use crate::limits::Limits;
 use crate::metrics::Limit;
 
 /// How long a connection may take to finish its replies once its graceful shutdown has begun.
-const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
+pub(crate) const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
 /// The most concurrent streams on a connection. A Go client that needs more opens another.
 const STREAMS: usize = 250;
 const PING_PERIOD: Duration = Duration::from_secs(30);
@@ -47,6 +48,24 @@ pub(crate) struct ConnectionInfo {
     used: AtomicBool,
 }
 
+/// Raises the process's soft limit on open files to its hard limit, as Go programs do. A container
+/// may start with 1,024, and clients must not take the descriptors that volumes need.
+pub(crate) fn raise_file_limit(limits: &Limits) {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    // A failure shows in the check below.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    let sockets = limits.connections.saturating_add(limits.watchers);
+    if let Some(limit) = getrlimit(Resource::Nofile).current
+        && limit <= sockets as u64
+    {
+        tracing::warn!(
+            limit,
+            sockets,
+            "API server: raise the limit on open files, or clients can use it up"
+        );
+    }
+}
+
 /// Serves until the handler is told to stop, and then until the connections have ended.
 pub(crate) async fn accept(listener: TcpListener, acceptor: TlsAcceptor, handler: Arc<Handler>) {
     let (capacity, metrics) = (handler.limits.connections, &handler.metrics);
@@ -65,6 +84,8 @@ pub(crate) async fn accept(listener: TcpListener, acceptor: TlsAcceptor, handler
                     if let Err(error) = serve(socket, peer, acceptor, handler).await {
                         tracing::debug!(%error, "API connection failed");
                     }
+                    // A WebSocket goes on, and counts only as its user's watch. kube-apiserver
+                    // opens a connection for each, so one user could use up that address's share.
                     drop(permit);
                 });
             }
@@ -78,6 +99,8 @@ pub(crate) async fn accept(listener: TcpListener, acceptor: TlsAcceptor, handler
     drop(listener);
     connections.close();
     connections.wait().await;
+    handler.websockets.close();
+    handler.websockets.wait().await;
 }
 
 async fn serve(
@@ -99,14 +122,15 @@ async fn serve(
         abort: CancellationToken::new(),
         used: AtomicBool::new(false),
     });
-    let builder = protocol(&handler.limits, &info, session.alpn_protocol() == Some(b"h2"));
+    let builder = protocol(&handler.limits, &info);
     let service = service_fn(|request| {
         info.used.store(true, Ordering::Relaxed);
         let (handler, info) = (handler.clone(), info.clone());
         // Unboxed, this future would stay in memory for as long as its reply streams.
         Box::pin(async move { Ok::<_, Infallible>(handler.handle(request, info).await) })
     });
-    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+    let mut connection =
+        pin!(builder.serve_connection_with_upgrades(TokioIo::new(stream), service));
     tokio::select! {
         outcome = &mut connection => return outcome,
         () = info.abort.cancelled() => return Err("the client does not read".into()),
@@ -146,7 +170,7 @@ async fn idle(info: &Arc<ConnectionInfo>, period: Duration) {
     }
 }
 
-fn protocol(limits: &Limits, info: &ConnectionInfo, http2: bool) -> auto::Builder<TokioExecutor> {
+fn protocol(limits: &Limits, info: &ConnectionInfo) -> auto::Builder<TokioExecutor> {
     // A standby sends everything over one connection.
     let all = limits.watchers + limits.requests + REPORTERS;
     let streams = if info.is_replica { all } else { STREAMS };
@@ -172,5 +196,18 @@ fn protocol(limits: &Limits, info: &ConnectionInfo, http2: bool) -> auto::Builde
         .max_send_buf_size(SEND_BUFFER)
         .keep_alive_interval(PING_PERIOD)
         .keep_alive_timeout(PING_PERIOD);
-    if http2 { builder.http2_only() } else { builder.http1_only() }
+    builder
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_low_soft_limit_on_open_files_is_raised() {
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        setrlimit(Resource::Nofile, Rlimit { current: Some(512), maximum }).unwrap();
+        raise_file_limit(&Limits::default());
+        assert_eq!(getrlimit(Resource::Nofile).current, maximum);
+    }
 }

@@ -214,6 +214,8 @@ mod tests {
     fn a_forwarded_request_carries_no_credential() {
         let request = Request::get("/apis/g/v/rows?watch=1")
             .header("authorization", "Bearer secret")
+            .header("sec-websocket-protocol", "base64url.bearer.authorization.k8s.io.c2VjcmV0, a")
+            .header("cookie", "session=secret")
             .header("x-remote-user", "someone")
             .header(TENANT_HEADER, "another")
             .header(NODE_HEADER, "another")

@@ -8,7 +8,7 @@ use std::time::Duration;
 /// and watches that others have left, though always two. `system:masters` has no such share.
 #[derive(Clone, Debug)]
 pub struct Limits {
-    /// Open connections. One more is closed at once.
+    /// Open connections other than WebSockets, which count as watches. One more is closed at once.
     pub connections: usize,
     /// Requests in flight other than watches, discovery and health. One more gets 429.
     pub requests: usize,
@@ -26,7 +26,7 @@ pub struct Limits {
     pub request_time: Duration,
     /// How long a client may leave a reply unread, or take to send a body, before it is cut off.
     pub stall_time: Duration,
-    /// How long a connection may carry no request.
+    /// How long a connection may carry no request, and a WebSocket be quiet before a ping.
     pub idle_time: Duration,
 }
 

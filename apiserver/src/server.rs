@@ -16,6 +16,7 @@ use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use crate::auth::{Authenticator, Authorizer};
 use crate::connection;
@@ -147,6 +148,7 @@ impl Builder {
     }
 
     /// Checks the settings, reads the certificate files and opens the port. It needs no runtime.
+    /// It also raises the process's soft limit on open files.
     pub fn bind(self) -> Result<Server, Error> {
         let Config { group, listen, certificate, .. } = &self.config;
         if !is_subdomain(group) || !group.contains('.') {
@@ -161,6 +163,7 @@ impl Builder {
                 Renewal::Files(files)
             }
         };
+        connection::raise_file_limit(&self.config.limits);
         let open = || {
             let listener = TcpListener::bind(listen)?;
             listener.set_nonblocking(true)?;
@@ -203,6 +206,7 @@ impl Builder {
             liveness: self.liveness,
             readiness: self.readiness,
             stop: CancellationToken::new(),
+            websockets: TaskTracker::new(),
             group,
             limits,
             metrics,

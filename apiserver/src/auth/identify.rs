@@ -19,6 +19,7 @@ use super::review::Reviewer;
 use super::trust::{Proof, Trust};
 use crate::error_reporter::{ErrorReporter, describe};
 use crate::limiter::Flow;
+use crate::request::Handshake;
 use crate::status::ApiError;
 
 const CONFIG_MAP: &str = "extension-apiserver-authentication";
@@ -101,10 +102,25 @@ impl Authenticator {
         {
             return Ok(Caller::Proxied(user.authenticated()));
         }
-        let user = match (proof.user, bearer_token(headers)) {
-            (Some(user), _) => Some(user),
-            (None, Some(token)) => self.review_token(peer, token).await?,
-            (None, None) => chain.certificates.is_empty().then(User::anonymous),
+        let handshake = Handshake::of(headers);
+        if let Some(user) = &proof.user
+            && !handshake.as_ref().is_some_and(Handshake::is_cross_origin)
+        {
+            return Ok(Caller::Direct(user.clone().authenticated()));
+        }
+        let token = match (bearer_token(headers), handshake) {
+            (Some(token), _) => Some(token.to_owned()),
+            (None, Some(handshake)) => handshake.token()?,
+            (None, None) => None,
+        };
+        let user = match token {
+            Some(token) => self.review_token(peer, &token).await?,
+            None if proof.user.is_some() => {
+                return Err(ApiError::forbidden(
+                    "a WebSocket from another origin needs a token, not a client certificate",
+                ));
+            }
+            None => chain.certificates.is_empty().then(User::anonymous),
         };
         user.map(|user| Caller::Direct(user.authenticated())).ok_or_else(ApiError::unauthorized)
     }

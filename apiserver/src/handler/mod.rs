@@ -3,6 +3,7 @@
 mod mounted;
 mod reports;
 mod resource;
+mod websocket;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,6 +14,7 @@ use http::{Method, Request};
 use hyper::body::Incoming;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 pub(crate) use self::mounted::Mount;
 pub(crate) use self::reports::{REPORTERS, ReportTaker};
@@ -25,7 +27,7 @@ use crate::health::{self, Check, Checks, Probe};
 use crate::limiter::{FairLimiter, Permit};
 use crate::limits::Limits;
 use crate::metrics::{Metrics, RequestLabels};
-use crate::request::{Query, ResourcePath, Verb};
+use crate::request::{Handshake, Query, ResourcePath, Verb};
 use crate::status::ApiError;
 use crate::store::UntypedStore;
 use crate::tls::Keyring;
@@ -55,6 +57,8 @@ pub(crate) struct Handler {
     pub draining: CancellationToken,
     /// Cancelled a moment later: watches and connections end.
     pub stop: CancellationToken,
+    /// The watches that have taken their connection over.
+    pub websockets: TaskTracker,
 }
 
 enum Route<'a> {
@@ -165,7 +169,13 @@ impl Handler {
                 self.serve_report(call, &path, verb, body).await
             }
             Route::Resource(path, verb, query) => {
-                self.serve_resource(call, &path, verb, &query).await
+                let response = self.serve_resource(call, &path, verb, &query).await?;
+                match (verb, Handshake::of(&request.headers)) {
+                    (Verb::Watch, Some(handshake)) => {
+                        self.upgrade(request, handshake, response).await
+                    }
+                    _ => Ok(response),
+                }
             }
             Route::Mounted(mount) => self.serve_mounted(call, mount, body).await,
             Route::Document => {

@@ -16,7 +16,7 @@ async fn limited(bed: &Bed, limits: Limits) -> Result<(Embedded, Direct)> {
 }
 
 /// Puts more than the buffers of two sockets and a proxy can hold.
-fn flood(bed: &Bed, server: &Embedded) -> Result<()> {
+pub fn flood(bed: &Bed, server: &Embedded) -> Result<()> {
     let message = "x".repeat(128 << 10);
     for index in 0..256 {
         server.store.put(row(bed, &format!("big-{index}"), &message)?);

@@ -18,3 +18,4 @@ mod pending;
 mod protocol;
 mod reference;
 mod standby;
+mod websocket;
