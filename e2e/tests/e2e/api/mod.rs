@@ -4,6 +4,7 @@
 //! or the leader, it embeds the server instead; kube-apiserver is the real one in both.
 
 mod access;
+mod browser;
 mod certificates;
 mod clients;
 mod cluster;

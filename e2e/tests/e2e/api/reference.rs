@@ -5,7 +5,7 @@ use chandler_crds::{
     StoragePool, TopologySegment, VolumeOperation, WorkQueue,
 };
 
-const REFERENCE: &str = include_str!("../../../../docs/api.md");
+pub const REFERENCE: &str = include_str!("../../../../docs/api.md");
 
 fn assert_has_table(heading: &str, rows: impl Iterator<Item = String>) {
     let rule = "|---".repeat(heading.matches('|').count() - 1);
