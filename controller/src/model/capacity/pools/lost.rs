@@ -25,7 +25,7 @@ pub const WARNINGS_PER_ROUND: usize = 10;
 pub fn warning(volume: &str, labels: &Segment) -> String {
     format!(
         "volume {volume} cannot be reached: no node has the labels {labels}. The volume is kept. \
-         Have such a node brought back, or, if the data is gone, delete this claim and its pods"
+         Ask an administrator to bring such a node back, or, if the data is gone, delete this claim and its pods"
     )
 }
 

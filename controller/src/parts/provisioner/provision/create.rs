@@ -172,7 +172,7 @@ pub(super) async fn resume(job: &Job, id: &EntryId, wanted: Wanted) -> Outcome {
         return Err(failure);
     }
     Err(failure.and(&format!(
-        "this is given up an hour after the first request, or when you run: {}",
+        "this is given up an hour after the first request, or when an administrator runs: {}",
         journal::how_to_abandon(job.settings(), id)
     )))
 }
