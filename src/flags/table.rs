@@ -52,7 +52,7 @@ const PROCESS: &[Flag] = &[
     .help("Leaves in-tree classes and PVs alone: their volumes are not created, attached, expanded or deleted."),
     Flag::process("event-refresh", Duration, |d, v| period(v).map(|x| d.event_refresh = Some(x)))
         .default("30m")
-        .help("How often a warning event is renewed while its reason holds. Keep it below kube-apiserver's --event-ttl (1h), after which events are dropped."),
+        .help("How often an event is renewed while its reason holds. Keep it below kube-apiserver's --event-ttl (1h), after which events are dropped."),
     Flag::process("version", Switch, |d, v| boolean(v).map(|x| d.version = x))
         .help("Prints the version and exits."),
 ];

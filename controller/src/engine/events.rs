@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use chandler_crds::Reason;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
@@ -19,9 +20,12 @@ use crate::cache::settings::Settings;
 use crate::clients::cluster::{
     Api, ApiError, ErrorKind, NewEvent, ObjectId, ObjectKey, Patch, Resource,
 };
+use crate::model::queue::WaitKind;
 
 /// Past this many waiting events of one severity, new ones are dropped.
 const MAX_WAITING: usize = 10_000;
+/// Past this many waiting warnings, the events that can be written later are held back.
+const BACKLOG: usize = 100;
 /// Routine events wait for operations to pause this long, so that a burst gets kube-apiserver first.
 const LULL: Duration = Duration::from_millis(500);
 /// They wait no longer than this.
@@ -59,6 +63,15 @@ pub enum EventReason {
     VolumeUnreachable,
     /// Ours: a class's template capacity is no quantity.
     InvalidTemplateCapacity,
+    /// Ours: why an operation waits. It is written under the name of `reason`.
+    Waiting {
+        reason: Reason,
+        part: Part,
+        /// Tells the operation from the claim's others.
+        operation: u64,
+        /// How many times in a row this has been said.
+        count: u32,
+    },
 }
 
 impl EventReason {
@@ -78,9 +91,17 @@ impl EventReason {
         self.on(Resource::CLASSES, class, message)
     }
 
+    fn name(self) -> String {
+        match self {
+            Self::Waiting { reason, .. } => reason.to_string(),
+            _ => format!("{self:?}"),
+        }
+    }
+
     fn is_warning(self) -> bool {
         use EventReason::*;
         match self {
+            Waiting { reason, .. } => WaitKind::of(reason) == WaitKind::Fault,
             ProvisioningFailed
             | VolumeFailedDelete
             | VolumeResizeFailed
@@ -110,6 +131,7 @@ impl EventReason {
     fn part(self) -> Part {
         use EventReason::*;
         match self {
+            Waiting { part, .. } => part,
             Provisioning
             | ProvisioningSucceeded
             | ProvisioningFailed
@@ -175,6 +197,21 @@ impl Events {
             });
             self.0.filled.notify_one();
         }
+    }
+
+    /// Whether the writer is far behind with the warnings.
+    pub fn is_backed_up(&self) -> bool {
+        self.0.warnings.lock().len() >= BACKLOG
+    }
+
+    /// Takes what is waiting, each as `Type Reason name: message`.
+    #[cfg(test)]
+    pub fn drain(&self) -> Vec<String> {
+        let line = |Pending { notice: Notice { object, reason, message, .. }, .. }| {
+            let kind = if reason.is_warning() { "Warning" } else { "Normal" };
+            format!("{kind} {} {}: {message}", reason.name(), object.key.name)
+        };
+        std::iter::from_fn(|| self.take(|_| true)).map(line).collect()
     }
 
     /// The next event: a warning, or else a routine one that `is_due`.
@@ -284,11 +321,17 @@ impl EventWriter {
             resource: notice.resource,
             object: &notice.object,
             is_warning: notice.reason.is_warning(),
-            reason: &format!("{:?}", notice.reason),
+            reason: &notice.reason.name(),
             message: &notice.message,
             component: &reporter.component,
             time,
         };
+        if let EventReason::Waiting { reason, operation, count, .. } = notice.reason {
+            // Under a name that any leader would choose, the claim has each reason once.
+            let uid = notice.object.uid.to_string();
+            let suffix = crate::base::digest::of(&[&uid, &operation.to_string(), reason.as_str()]);
+            return reporter.api.put_event(event, i128::from(suffix as u64), count).await;
+        }
         let key = if notice.resource == Resource::CLASSES {
             // Every per-node instance has this to say. Under one name, only the first is stored.
             let period = time.as_second().unsigned_abs() / self.refresh.as_secs().max(1);

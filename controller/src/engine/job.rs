@@ -18,7 +18,7 @@ use crate::cache::{Awaited, Cached, Meta, MetadataOnly, Record};
 use crate::clients::cluster::{Api, ApiError, ObjectKey, Patch, Resource, Version};
 use crate::clients::driver::{Driver, DriverError};
 use crate::clients::election::Term;
-use crate::model::queue::{Failure, Item, Key};
+use crate::model::queue::{Failure, Item, Key, Now};
 
 /// How long an operation waits for the watch to show its writes. Past that the watch is stalled,
 /// and the guards on each write keep a plan made from the old record harmless.
@@ -92,7 +92,7 @@ impl Job {
 
     fn set_calling_driver(&self, calling: bool) {
         self.with(|state| {
-            state.queue.set_calling_driver(&self.key, calling);
+            state.queue.set_calling_driver(&self.key, calling, Now::read());
             state.mark_row_dirty(&self.key);
         });
     }

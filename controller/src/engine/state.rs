@@ -58,6 +58,8 @@ pub struct Signals {
     pub timers: Notify,
     pub rows: Notify,
     pub summary: Notify,
+    /// An operation may wait for another reason.
+    pub waits: Notify,
     /// A watch has filled its table or been denied.
     pub watches: Notify,
     /// The watches are to list the cluster again.
@@ -138,11 +140,12 @@ impl State {
         self.mark_row_dirty(key);
     }
 
-    /// Notes that an operation's row, and its queue's counts, may have changed.
+    /// Notes that an operation's row, its event and its queue's counts may have changed.
     pub fn mark_row_dirty(&mut self, key: &Key) {
         if self.rows.mark_dirty(key) {
             self.signals.rows.notify_one();
         }
+        self.signals.waits.notify_one();
         self.signals.summary.notify_one();
     }
 

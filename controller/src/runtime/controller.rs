@@ -110,7 +110,7 @@ impl Controller {
         Self { transport, ..self }
     }
 
-    /// Sets how often a warning event is written again while its reason holds.
+    /// Sets how often an event is written again while its reason holds.
     #[must_use]
     pub fn with_event_refresh(self, event_refresh: Duration) -> Self {
         Self { event_refresh, ..self }
@@ -217,6 +217,7 @@ async fn serve(
         worker::run_timers(context).boxed(),
         rows::run_rows(context).boxed(),
         rows::run_summary(context).boxed(),
+        rows::run_waits(context).boxed(),
         events.run().boxed(),
         status::publish(context, &handle.health).boxed(),
         handle.health.answer_heartbeats().boxed(),

@@ -9,6 +9,7 @@ mod fair;
 mod key;
 #[cfg(test)]
 mod tests;
+mod timeline;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -19,6 +20,7 @@ use fair::FairLane;
 pub use fair::{Flow, Ticket};
 use k8s_openapi::jiff::Timestamp;
 pub use key::{Key, Lane, Topic};
+pub use timeline::{Timeline, WaitKind};
 use tokio::time::Instant;
 
 use crate::base::config::Retry;
@@ -90,6 +92,7 @@ pub struct Item {
     pub since: Now,
     pub attempts: u32,
     pub last_failure: Option<(Failure, Timestamp)>,
+    pub timeline: Timeline,
     readiness: Readiness,
     /// Attempts with the present intent that failed.
     pub failures: u32,
@@ -127,6 +130,8 @@ pub struct Queue {
     items: BTreeMap<Key, Item>,
     /// By `Lane as usize`.
     lanes: [(FairLane, Retry); Lane::ALL.len()],
+    /// By `Lane as usize`: when one of its operations last succeeded in a step, or ended.
+    moved: [Option<Instant>; Lane::ALL.len()],
     timers: BTreeSet<(Instant, Key)>,
     readers: Index<Topic, Key>,
 }
@@ -150,7 +155,13 @@ impl Queue {
     pub fn new(settings: &Settings) -> Self {
         let lanes = Lane::ALL
             .map(|lane| (FairLane::new(workers(settings, lane)), settings.part(lane.part()).retry));
-        Self { items: BTreeMap::new(), lanes, timers: BTreeSet::new(), readers: Index::default() }
+        Self {
+            items: BTreeMap::new(),
+            lanes,
+            moved: Default::default(),
+            timers: BTreeSet::new(),
+            readers: Index::default(),
+        }
     }
 
     pub fn get(&self, key: &Key) -> Option<&Item> {
@@ -180,7 +191,10 @@ impl Queue {
         }
         let mut item = known.unwrap_or_else(|| Item::new(now));
         match planned {
-            Planned::Idle => return self.discard(key, item),
+            Planned::Idle => {
+                self.moved[key.lane() as usize] = Some(now.instant);
+                return self.discard(key, item);
+            }
             Planned::Wait(wait) => {
                 let since = match &item.stage {
                     Stage::Waiting(before) if before.phase == wait.phase => item.since,
@@ -199,6 +213,7 @@ impl Queue {
             }
             Planned::Ready(readiness) => self.make_ready(key, &mut item, readiness, now),
         }
+        item.update_timeline(now);
         self.subscribe(key, &mut item, topics);
         self.items.insert(key.clone(), item);
     }
@@ -245,13 +260,16 @@ impl Queue {
         let waited = now.instant - item.since.instant;
         (item.stage, item.since) = (Stage::Running { calling_driver: false }, now);
         item.attempts = item.attempts.saturating_add(1);
+        item.update_timeline(now);
         Some((key, waited))
     }
 
-    pub fn set_calling_driver(&mut self, key: &Key, calling: bool) {
-        if let Some(Item { stage: Stage::Running { calling_driver }, .. }) = self.items.get_mut(key)
+    pub fn set_calling_driver(&mut self, key: &Key, calling: bool, now: Now) {
+        if let Some(item) = self.items.get_mut(key)
+            && let Stage::Running { calling_driver } = &mut item.stage
         {
             *calling_driver = calling;
+            item.update_timeline(now);
         }
     }
 
@@ -272,6 +290,7 @@ impl Queue {
             let stage = match result {
                 Ok(()) => {
                     item.fruitless += 1;
+                    queue.moved[key.lane() as usize] = Some(now.instant);
                     Stage::Unplanned
                 }
                 Err(failure) if failure.is_stale() => {
@@ -280,6 +299,7 @@ impl Queue {
                 }
                 Err(failure) => {
                     item.failures = item.failures.saturating_add(1);
+                    item.timeline.count_failure();
                     let gap = if let Again::After(gap) = failure.again {
                         gap
                     } else {
@@ -293,6 +313,16 @@ impl Queue {
             };
             queue.enter(key, item, stage, now);
         });
+    }
+
+    /// How long from `now` until the operation's cause is worth an event, if nothing changes.
+    pub fn time_to_event(&self, key: &Key, item: &Item, refresh: Duration, now: Now) -> Duration {
+        item.timeline.time_to_event(self.moved[key.lane() as usize], refresh, now.instant)
+    }
+
+    /// Notes that an event gives the operation's cause. Returns how many have in a row.
+    pub fn note_event(&mut self, key: &Key, now: Now) -> Option<u32> {
+        Some(self.items.get_mut(key)?.timeline.note_event(now.instant))
     }
 
     pub fn next_timer(&self) -> Option<Instant> {
@@ -387,6 +417,7 @@ impl Item {
             since: now,
             attempts: 0,
             last_failure: None,
+            timeline: Timeline::new(now.instant),
             readiness: Readiness::default(),
             failures: 0,
             stale: 0,
@@ -425,6 +456,23 @@ impl Item {
             }
             _ => (Reason::UpdatingCluster, None),
         }
+    }
+
+    /// What holds it up. That is its reason, except that a retry does not hide the failure before it.
+    pub fn cause(&self) -> (Reason, Option<&str>) {
+        match &self.last_failure {
+            Some((Failure { problem, .. }, _))
+                if self.failures > 0 && !matches!(self.stage, Stage::Waiting(_)) =>
+            {
+                (problem.reason, Some(&problem.message))
+            }
+            _ => self.reason(),
+        }
+    }
+
+    fn update_timeline(&mut self, now: Now) {
+        let (phase, reason, cause) = (self.phase(), self.reason().0, self.cause().0);
+        self.timeline.update(phase, reason, cause, now.instant);
     }
 
     /// The failure that it is backing off from.

@@ -6,14 +6,16 @@ mod operation;
 mod provision;
 mod snapshot;
 mod summary;
+mod waits;
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use chandler_crds::OperationStatus;
+use chandler_crds::{OperationStatus, Reason};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 pub use summary::run_summary;
+pub use waits::run_waits;
 
 use crate::base::part::Part;
 use crate::engine::{Context, State};
@@ -98,11 +100,10 @@ fn refresh(state: &mut State) {
 
 fn status(item: &Item) -> OperationStatus {
     let (reason, details) = item.reason();
-    let what = details.map_or_else(|| reason.meaning().to_owned(), sentence);
     OperationStatus {
         phase: item.phase(),
         reason,
-        message: format!("{what} {}", reason.advice()),
+        message: message(reason, details),
         since: Time(item.since.time),
         attempts: item.attempts,
         last_error: item.last_failure.as_ref().map(|(failure, time)| last_error(failure, *time)),
@@ -113,6 +114,12 @@ fn status(item: &Item) -> OperationStatus {
             Default::default()
         },
     }
+}
+
+/// What is the matter, and what to do.
+fn message(reason: Reason, details: Option<&str>) -> String {
+    let what = details.map_or_else(|| reason.meaning().to_owned(), sentence);
+    format!("{what} {}", reason.advice())
 }
 
 /// Turns a clause into a sentence. A gRPC error and a field's path keep their spelling.

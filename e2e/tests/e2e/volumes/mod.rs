@@ -12,4 +12,5 @@ mod resize_waits;
 mod rig;
 mod sources;
 mod topology;
+mod wait_events;
 mod wake_ups;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use chandler_crds::Reason;
 use k8s_openapi::jiff::Timestamp;
 use smol_str::SmolStr;
+use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::create::Attempt;
@@ -13,11 +14,11 @@ use super::volume::{self, Fault};
 use super::{Standing, trial};
 use crate::cache::topology::Segment;
 use crate::cache::{ReclaimPolicy, Record, Volume, VolumePhase, names_claim};
-use crate::clients::cluster::{ErrorKind, ObjectKey};
+use crate::clients::cluster::{ErrorKind, ObjectId, ObjectKey};
 use crate::engine::State;
 use crate::engine::events::EventReason;
 use crate::model::journal::{Entry, Origin, Progress, TRUSTED_AGE, Urgency};
-use crate::model::queue::{Failure, Outcome};
+use crate::model::queue::{Failure, Key, Outcome};
 use crate::parts::provisioner::journal;
 
 /// Why a volume whose claim is gone may hold data, if it may.
@@ -239,15 +240,24 @@ impl Attempt<'_> {
         if standing == Standing::Gone {
             return;
         }
+        let story = self.job.with(|state| story(state, &entry.claim)).unwrap_or_default();
         events.write(
             EventReason::ProvisioningSucceeded
-                .on_claim(&entry.claim, format!("Provisioned volume {name}")),
+                .on_claim(&entry.claim, format!("Provisioned volume {name}{story}")),
         );
         if let Some(message) = self.job.with(|state| out_of_reach(state, entry, volume)) {
             warn!(volume = %name, "{message}");
             events.write(EventReason::VolumeUnreachable.on_claim(&entry.claim, message));
         }
     }
+}
+
+/// The end of the sentence that announces a volume, if its claim failed or waited long.
+fn story(state: &State, claim: &ObjectId) -> Option<String> {
+    let item = state.queue.get(&Key::Provision(claim.clone()))?;
+    let created = state.cache.claims.get(&claim.key)?.meta.created();
+    let unseen = item.created.duration_since(created).try_into().unwrap_or_default();
+    Some(format!(" {}", item.timeline.story(unseen, Instant::now())?))
 }
 
 /// Who else has a volume, by either of its handles, with the name of one such PV.
