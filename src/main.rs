@@ -5,10 +5,12 @@ use std::process::ExitCode;
 use std::{env, fs, panic};
 
 use anyhow::Result;
-use chandler::flags::{self, Environment, ProgramName, Request, Settings, Tuning};
-use chandler::{check, logging, run};
+use chandler::flags::{self, ClusterSettings, Environment, ProgramName, Request, Settings, Tuning};
+use chandler::{check, cluster, logging, run};
 use chandler_crds::text::sanitize;
-use clap::Parser;
+use chandler_inspect::{Access, Connection};
+use clap::{CommandFactory, Parser};
+use kube::config::Kubeconfig;
 
 /// The kubelet shows this file's text in the pod's status.
 const TERMINATION_LOG: &str = "/dev/termination-log";
@@ -18,16 +20,29 @@ const USAGE: u8 = 2;
 
 fn main() -> ExitCode {
     let mut args = env::args_os().map(|arg| arg.to_string_lossy().into_owned());
-    let program = ProgramName::from_path(&args.next().unwrap_or_default());
+    let path = args.next().unwrap_or_default();
+    let program = ProgramName::from_path(&path);
     let args: Vec<String> = args.collect();
-    dispatch(program, &args, &Environment::current()).unwrap_or_else(|error| {
+    dispatch(program, &path, &args, &Environment::current()).unwrap_or_else(|error| {
         writeln!(io::stderr(), "{program}: {}", record_cause(&error)).ok();
         if error.is::<flags::Error>() { ExitCode::from(USAGE) } else { ExitCode::FAILURE }
     })
 }
 
-fn dispatch(program: ProgramName, args: &[String], env: &Environment) -> Result<ExitCode> {
+fn dispatch(
+    program: ProgramName,
+    path: &str,
+    args: &[String],
+    env: &Environment,
+) -> Result<ExitCode> {
     match (program, args) {
+        (ProgramName::Chandler, _) if chandler_inspect::is_tool(path, args) => {
+            let check = check::Options::command()
+                .name("check")
+                .about("Plan or verify a swap of a driver's sidecars");
+            chandler_inspect::run(path, args, vec![check], |access| connect(access, env))?;
+            Ok(ExitCode::SUCCESS)
+        }
         (ProgramName::Chandler, [command]) if command == "crds" => print(&chandler::crds()?),
         (ProgramName::Chandler, [command, ..]) if command == "check" => {
             let outcome = check::run(&check::Options::parse_from(args), env)?;
@@ -40,6 +55,15 @@ fn dispatch(program: ProgramName, args: &[String], env: &Environment) -> Result<
             obey(program, flags::parse_tuned(program, args, env)?, || flags::help_of(program), env)
         }
     }
+}
+
+fn connect(access: &Access, env: &Environment) -> Result<Connection> {
+    let settings = ClusterSettings::of_user(access.kubeconfig.clone(), access.context.clone(), env);
+    let config = cluster::configure(&settings, env)?;
+    let current = |path| Kubeconfig::read_from(path).ok()?.current_context;
+    let name = settings.context.or_else(|| settings.kubeconfigs.iter().find_map(current));
+    let name = name.or_else(|| config.cluster_url.host().map(str::to_owned));
+    Ok(Connection::new(cluster::client(&config)?, name.unwrap_or_default()))
 }
 
 fn obey(

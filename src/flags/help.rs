@@ -14,6 +14,9 @@ Usage:
   chandler [FLAGS]         Run beside the driver's controller
   chandler hub [FLAGS]     Serve the cluster-wide API with no driver; see chandler hub --help
   chandler check [FLAGS]   Plan or verify a swap; see chandler check --help
+  chandler why KIND/NAME   Explain what a pod, claim or snapshot waits for; see chandler why --help
+  chandler ui [FLAGS]      Open a live page of pools, claims and operations
+  chandler completion SH   Print completions for a shell
   chandler crds            Print the CustomResourceDefinitions as YAML
 ";
 

@@ -103,6 +103,22 @@ pub struct ClusterSettings {
     pub master: Option<String>,
 }
 
+impl ClusterSettings {
+    /// The settings of a command that a user runs, which finds its kubeconfig as kubectl does.
+    pub fn of_user(
+        kubeconfig: Option<PathBuf>,
+        context: Option<String>,
+        env: &Environment,
+    ) -> Self {
+        let mut kubeconfigs = kubeconfig.map_or_else(|| env.kubeconfigs(), |path| vec![path]);
+        if kubeconfigs.is_empty() {
+            let usual = env.get("HOME").map(|home| PathBuf::from(home).join(".kube/config"));
+            kubeconfigs.extend(usual.filter(|path| path.exists()));
+        }
+        Self { kubeconfigs, context, master: None }
+    }
+}
+
 /// How the API is served.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ApiSettings {
