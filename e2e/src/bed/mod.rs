@@ -6,6 +6,7 @@ mod backend;
 mod builders;
 mod cast;
 mod launch;
+mod page;
 pub mod snapshots;
 mod teardown;
 
@@ -28,6 +29,7 @@ pub use self::account::Account;
 pub use self::backend::RunningDriver;
 pub use self::cast::Cast;
 pub use self::launch::{Launch, Replica, http_get};
+pub use self::page::Page;
 use crate::cluster::{Cluster, ClusterOptions};
 use crate::in_tree::Plugin;
 use crate::keeper;

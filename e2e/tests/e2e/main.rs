@@ -12,6 +12,7 @@ mod high_availability;
 mod http_proxy;
 mod hub;
 mod in_tree;
+mod inspect;
 mod install;
 mod lasting_faults;
 mod leaks;
