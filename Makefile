@@ -6,7 +6,7 @@ TEST_THREADS ?= 4
 TARGET = $(or $(CARGO_TARGET_DIR),target)
 LAB = $(TARGET)/debug/lab
 
-.PHONY: build lint test chaos recovery demo hostpath differential upgrade generate binary image test-node bench
+.PHONY: build lint test chaos recovery demo page hostpath differential upgrade generate binary image test-node bench
 
 build:
 	$(CARGO) build --locked --workspace
@@ -32,6 +32,12 @@ recovery: build
 
 demo: build
 	@$(LAB) demo
+
+# Writes screenshots of `chandler ui` to target/page.
+POOLS ?= 96
+CLAIMS ?= 1
+page: build
+	@$(LAB) page --pools=$(POOLS) --claims=$(CLAIMS) --output=$(TARGET)/page $(CHANDLER:%=--chandler %)
 
 # PROGRAMS is a folder that holds hostpathplugin.
 hostpath: build

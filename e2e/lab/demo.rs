@@ -5,6 +5,7 @@ use std::io::{IsTerminal, stdin, stdout};
 use chandler_crds::quantity;
 use chandler_e2e::driver::{Endpoint, Segment};
 use chandler_e2e::prelude::*;
+use chandler_e2e::process::{built, output};
 
 const ZONES: [&str; 3] = ["zone-a", "zone-b", "zone-c"];
 const POOL_GIB: i64 = 10;
@@ -114,8 +115,10 @@ async fn ask_too_much(screen: &mut Screen<'_>) -> Result<()> {
     bed.create(bed.claim("too-big", CLASS_NAME, "50Gi")).await?;
     bed.create(bed.pod("hungry", &["too-big"])).await?;
     screen.follow_until_reason("NoCapacity").await?;
-    let why =
-        show(bed, &["get", "provision", "too-big", "-o", "jsonpath={.status.message}"]).await?;
+    let mut command = bed.tool(&bed.cluster.kubeconfig)?;
+    command.args(["why", "pod/hungry", "-n", &bed.namespace]);
+    let why = output(command).await?;
+    println!("\n$ chandler why pod/hungry\n{}", why.trim_end());
     ensure!(why.contains("6Gi"), "the explanation does not give the largest free size");
     Ok(())
 }
@@ -171,10 +174,13 @@ async fn add_per_node_driver(screen: &mut Screen<'_>) -> Result<(RunningDriver, 
 
 async fn stay_up(bed: &Bed) -> Result<()> {
     bed.kubectl(["config", "set-context", "--current", "--namespace", &bed.namespace]).await?;
-    step("The cluster stays up until you press Ctrl-C. In another terminal:");
+    let page = bed.page(&bed.cluster.kubeconfig).await?;
+    step("The cluster stays up until you press Ctrl-C. Its live page is at:");
+    println!("  {}", page.url);
+    println!("\nIn another terminal:");
     println!("  export KUBECONFIG={}", bed.cluster.kubeconfig.display());
     println!("  kubectl get chandler");
-    println!("  kubectl describe provision too-big");
+    println!("  {} why pod/hungry", built("chandler")?.display());
     println!("\nIf you have no kubectl, there is one in {}.", bed.cluster.bin().display());
     Ok(tokio::signal::ctrl_c().await?)
 }

@@ -6,6 +6,7 @@ mod demo;
 mod differential;
 mod hostpath;
 mod node;
+mod page;
 mod recovery;
 mod upgrade;
 
@@ -20,6 +21,8 @@ use clap::Parser;
 enum Command {
     /// Shows Chandler at work in a cluster with three zones.
     Demo,
+    /// Takes screenshots of `chandler ui`, and measures it.
+    Page(page::Options),
     /// Churns volumes while faults strike two replicas, and checks that nothing leaks or is lost.
     Chaos(chaos::Options),
     /// Measures how Chandler comes through a kill, a failover, a driver restart and a hung backend.
@@ -60,6 +63,7 @@ async fn main() -> ExitCode {
         Command::Bench(options) => bench::run(options).await,
         Command::BenchFeed(options) => bench::feed::run(options).await,
         Command::Demo => demo::run().await,
+        Command::Page(options) => page::run(options).await,
         Command::Chaos(options) => chaos::run(options).await,
         Command::Recovery => recovery::run().await,
         Command::Hostpath { programs } => hostpath::run(programs.as_ref()).await,
