@@ -18,7 +18,7 @@ mod tests;
 mod workload;
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -163,7 +163,9 @@ fn rights_in_manifests(
 }
 
 async fn check_cluster(options: &Options, env: &Environment) -> Result<Outcome> {
-    let config = cluster::configure(&options.cluster(env), env)?;
+    let settings =
+        ClusterSettings::of_user(options.kubeconfig.clone(), options.context.clone(), env);
+    let config = cluster::configure(&settings, env)?;
     let live = ClusterReader(cluster::client(&config)?);
     let namespace = options.namespace.as_deref().unwrap_or(&config.default_namespace);
     if let wait @ Some(_) = options.wait_for_journal {
@@ -283,17 +285,6 @@ impl Options {
             None if self.report => ApiChoice::Report { group },
             None => ApiChoice::Unchanged,
         }
-    }
-
-    /// Finds the cluster in the way that kubectl does.
-    fn cluster(&self, env: &Environment) -> ClusterSettings {
-        let mut kubeconfigs =
-            self.kubeconfig.clone().map_or_else(|| env.kubeconfigs(), |k| vec![k]);
-        if kubeconfigs.is_empty() {
-            let usual = env.get("HOME").map(|home| Path::new(home).join(".kube/config"));
-            kubeconfigs.extend(usual.filter(|path| path.exists()));
-        }
-        ClusterSettings { kubeconfigs, context: self.context.clone(), master: None }
     }
 }
 
