@@ -238,7 +238,8 @@ impl Record for Volume {
             phase: status.phase,
             policy: spec.persistent_volume_reclaim_policy,
             claim: spec.claim_ref.take(),
-            class: non_empty(spec.storage_class_name.take()).interned(),
+            class: non_empty(annotations.beta_class.clone().or(spec.storage_class_name.take()))
+                .interned(),
             capacity: spec.capacity.bytes().unwrap_or(0),
             is_local,
             affinity: nodes.iter().flat_map(NodeSelector::segments).collect::<Arc<_>>().interned(),

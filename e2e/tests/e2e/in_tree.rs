@@ -217,6 +217,59 @@ fn a_disk_is_not_deleted_while_a_csi_pv_names_it_by_its_full_handle() -> Result<
 }
 
 #[test]
+fn a_disk_is_deleted_though_another_zone_has_one_of_its_name() -> Result<()> {
+    test(&GCE, async |bed| {
+        let driver = bed.driver().await?;
+        let _chandler = bed.chandler().start().await?;
+        bed.add_node("n1", "a").await?;
+        bed.create(GCE.class(bed, "old")).await?;
+        bed.create(bed.claim("data", "old", "1Gi")).await?;
+        let source = bed.bound("data").await?["spec"][GCE.field].clone();
+        let label = json!({"metadata": {"labels": {"topology.kubernetes.io/zone": "eu-north-1b"}}});
+        bed.create(GCE.volume(bed, "in-tree", source).with(label)).await?;
+        bed.create(bed.volume("csi", "projects/p/zones/eu-north-1c/disks/vol-1", "1Gi")).await?;
+        // The cache has those two once it has a later PV.
+        bed.create(bed.claim("later", "old", "1Gi")).await?;
+        bed.bound("later").await?;
+        for claim in ["data", "later"] {
+            bed.delete(CLAIM, claim).await?;
+        }
+        backend_empties(&driver).await
+    })
+}
+
+#[test]
+fn an_old_pv_that_names_its_class_in_an_annotation_is_deleted_with_its_secret() -> Result<()> {
+    test(&PORTWORX, async |bed| {
+        let driver = bed.driver().await?;
+        let id = driver.add_volume("old", GIB, bed.zone("a")).await?.id;
+        bed.create(bed.secret("token", &[("auth-token", "t-1")])).await?;
+        let parameters = json!({"parameters": {
+            "openstorage.io/auth-secret-name": "token",
+            "openstorage.io/auth-secret-namespace": bed.namespace,
+        }});
+        let class = bed.create(PORTWORX.class(bed, "old").with(parameters)).await?;
+        let released = PORTWORX.volume(bed, "old", json!({"volumeID": id})).with(json!({
+            "metadata": {"annotations": {
+                "pv.kubernetes.io/provisioned-by": PORTWORX.provisioner(),
+                "volume.beta.kubernetes.io/storage-class": class.name(),
+            }},
+            "spec": {
+                "storageClassName": null,
+                "persistentVolumeReclaimPolicy": "Delete",
+                "claimRef": {"namespace": bed.namespace, "name": "gone", "uid": "1"},
+            },
+        }));
+        bed.create(released).await?;
+        let _chandler = bed.chandler().start().await?;
+        backend_empties(&driver).await?;
+        let calls = driver.calls_of(Method::DeleteVolume).await?;
+        assert_eq!(calls[0].request["secrets"], json!({"auth-token": "t-1"}));
+        Ok(())
+    })
+}
+
+#[test]
 fn a_static_gce_disk_is_found_in_the_drivers_list_and_let_go_after_its_detach() -> Result<()> {
     test(&GCE, async |bed| {
         let driver = bed.driver().await?;
