@@ -3,11 +3,11 @@
 #![allow(clippy::unwrap_used, reason = "the helpers here are test code too")]
 
 use std::fs;
-use std::io::{BufRead, BufReader};
-use std::net::TcpListener;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Command, Output, Stdio};
+use std::process::{Child, Command, Output, Stdio};
 
 use serde_json::{Value, json};
 
@@ -86,6 +86,49 @@ fn the_binary_goes_by_the_name_that_it_was_started_under() {
     let output = chandler(Path::new("/")).arg0("/csi-resizer").arg("-version").output().unwrap();
     let expected = concat!("csi-resizer ", env!("CARGO_PKG_VERSION"), "\n");
     assert_eq!(String::from_utf8_lossy(&output.stdout), expected);
+}
+
+/// Ends its process, also when a test fails.
+struct Running(Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.kill().and_then(|()| self.0.wait()).ok();
+    }
+}
+
+#[test]
+fn failed_probes_are_answered_and_do_not_pile_up_while_nobody_reads_the_log() {
+    /// Several times the lines that a pipe holds.
+    const PROBES: usize = 2000;
+    let folder = tempfile::tempdir().unwrap();
+    let (dir, silent) = (folder.path(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let server = format!("https://{}", silent.local_addr().unwrap());
+    let cluster = json!({"server": server, "insecure-skip-tls-verify": true});
+    fs::write(dir.join("config"), kubeconfig(cluster)).unwrap();
+    let args = ["--kubeconfig=config", "--health-endpoint=127.0.0.1:0", "--probe-timeout=1ms"];
+    let mut process = Running(chandler(dir).args(args).stderr(Stdio::piped()).spawn().unwrap());
+    let mut log = BufReader::new(process.0.stderr.take().unwrap()).lines().map(Result::unwrap);
+    let serving = log.find(|line| line.contains("serving the driver's health")).unwrap();
+    let probe = || {
+        let mut stream = TcpStream::connect(serving.rsplit_once('=').unwrap().1).unwrap();
+        stream.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").unwrap();
+        let mut reply = String::new();
+        stream.read_to_string(&mut reply).unwrap();
+        assert!(reply.starts_with("HTTP/1.0 500"), "{reply}");
+    };
+    (0..PROBES).for_each(|_| probe());
+
+    // A failure with another text marks the end of those.
+    fs::create_dir(dir.join("csi.sock")).unwrap();
+    let failures = log.filter(|line| line.contains("the driver failed its probe"));
+    let earlier = failures.take_while(|line| !line.contains("it is a directory"));
+    let earlier = std::thread::spawn(move || earlier.count());
+    while !earlier.is_finished() {
+        probe();
+    }
+    let kept = earlier.join().unwrap();
+    assert!((1..PROBES / 2).contains(&kept), "{kept} lines were kept");
 }
 
 #[test]

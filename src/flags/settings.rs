@@ -11,7 +11,7 @@ use chandler_controller::config::{Config, SnapshotterConfig};
 
 const NAMESPACE_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 
-/// That of the livenessprobe sidecar.
+/// What most drivers give the livenessprobe sidecar, whose own default is 1 s.
 pub(super) const DEFAULT_PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The settings of a running process.

@@ -4,6 +4,7 @@ use chandler_e2e::bed::http_get;
 use chandler_e2e::pair::SHORT_LEASE;
 use chandler_e2e::prelude::*;
 use chandler_e2e::process::free_port;
+use tokio::net::TcpStream;
 
 /// Starts a replica, and returns it with the port of the driver's `/healthz` once that is open.
 async fn start(launch: Launch<'_>) -> Result<(Replica, u16)> {
@@ -16,6 +17,10 @@ async fn start(launch: Launch<'_>) -> Result<(Replica, u16)> {
 async fn health(port: u16) -> Result<String> {
     let (status, body) = http_get(port, "/healthz").await?;
     Ok(format!("{status} {body}"))
+}
+
+fn open_files(chandler: &Replica) -> Result<usize> {
+    Ok(std::fs::read_dir(format!("/proc/{}/fd", chandler.pid()))?.count())
 }
 
 #[test]
@@ -59,8 +64,7 @@ fn a_driver_that_is_absent_or_frozen_fails_and_leaves_no_connection_open() -> Re
         chandler.ready().await?;
         wait("a good probe", async || Ok(health(port).await? == "200 ok")).await?;
 
-        let files =
-            || anyhow::Ok(std::fs::read_dir(format!("/proc/{}/fd", chandler.pid()))?.count());
+        let files = || open_files(&chandler);
         let before = files()?;
         driver.process.signal(Signal::STOP)?;
         for answer in futures::future::try_join_all((0..20).map(|_| health(port))).await? {
@@ -70,6 +74,23 @@ fn a_driver_that_is_absent_or_frozen_fails_and_leaves_no_connection_open() -> Re
         wait("the probes' connections to close", async || Ok(files()? < before + 10)).await?;
         driver.process.signal(Signal::CONT)?;
         wait("a good probe", async || Ok(health(port).await? == "200 ok")).await
+    })
+}
+
+#[test]
+fn idle_clients_neither_use_up_the_controllers_files_nor_keep_the_kubelet_out() -> Result<()> {
+    Bed::test(async |bed| {
+        let _driver = bed.driver().await?;
+        let (chandler, port) = start(bed.chandler()).await?;
+        chandler.ready().await?;
+        let (before, mut idle) = (open_files(&chandler)?, Vec::new());
+        for _ in 0..300 {
+            idle.push(TcpStream::connect(("127.0.0.1", port)).await?);
+        }
+        assert_eq!(health(port).await?, "200 ok");
+        let held = open_files(&chandler)?.saturating_sub(before);
+        assert!(held < 100, "{held} more files are open");
+        wait("the rest to close", async || Ok(open_files(&chandler)? < before + 10)).await
     })
 }
 
