@@ -1,6 +1,6 @@
 //! What the snapshotter knows beyond the contents themselves.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
@@ -17,6 +17,8 @@ pub struct SnapshotterMemory {
     pub began: Timestamp,
     pub last_creates: BTreeMap<Uid, LastCreate>,
     pub uploads: BTreeMap<Uid, Upload>,
+    /// The uploads that are old enough to share a budget of polls.
+    pub long_uploads: BTreeSet<Uid>,
     pub holds: BTreeMap<Uid, Hold>,
 }
 
@@ -64,6 +66,7 @@ impl SnapshotterMemory {
     pub fn forget(&mut self, content: &Uid) {
         self.last_creates.remove(content);
         self.uploads.remove(content);
+        self.long_uploads.remove(content);
         self.holds.remove(content);
     }
 }

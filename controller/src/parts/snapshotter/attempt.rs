@@ -10,7 +10,7 @@ use tracing::debug;
 use super::{Action, Step, plan, status};
 use crate::base::clock;
 use crate::cache::{Content, ContentKind, GroupContent, SingleContent};
-use crate::clients::cluster::{ApiError, Patch, Resource, Uid};
+use crate::clients::cluster::{ApiError, ObjectKey, Patch, Resource, Uid};
 use crate::engine::Job;
 use crate::model::queue::{Failure, Outcome, Problem};
 use crate::model::snapshotter::SnapshotterMemory;
@@ -77,17 +77,21 @@ impl Attempt<'_> {
 
     /// Fails unless kube-apiserver has the content just as it is known here. Returns it whole.
     pub async fn read_live(&self) -> Result<Value, Failure> {
-        let (job, key) = (self.job, self.content.meta.key());
-        let live = match self.content.kind {
-            ContentKind::Single => {
-                job.fetch_raw::<SingleContent>(key).await?.map(|(live, raw)| (live.0, raw))
-            }
-            ContentKind::Group => {
-                job.fetch_raw::<GroupContent>(key).await?.map(|(live, raw)| (live.0, raw))
-            }
-        };
+        let live = self.fetch(self.content.meta.key()).await?;
         let (_, raw) = live.filter(|(live, _)| *live == self.content).ok_or_else(Failure::stale)?;
         Ok(raw)
+    }
+
+    /// Reads a content of the same kind live, as a record and whole.
+    pub async fn fetch(&self, key: &ObjectKey) -> Result<Option<(Arc<Content>, Value)>, Failure> {
+        Ok(match self.content.kind {
+            ContentKind::Single => {
+                self.job.fetch_raw::<SingleContent>(key).await?.map(|(live, raw)| (live.0, raw))
+            }
+            ContentKind::Group => {
+                self.job.fetch_raw::<GroupContent>(key).await?.map(|(live, raw)| (live.0, raw))
+            }
+        })
     }
 
     pub async fn patch(&mut self, patch: Patch) -> Result<(), ApiError> {
@@ -115,7 +119,13 @@ impl Attempt<'_> {
     pub async fn mark(&mut self) -> Result<(), ApiError> {
         let (kind, meta) = (self.content.kind, &self.content.meta);
         if meta.has(kind.finalizer()) {
-            return self.annotate(kind.creating_annotation(), json!("yes")).await;
+            // An earlier leader's removal of its mark may still be on its way, and only a change of
+            // the content makes that fail. No reader looks at the value.
+            let value = match self.content.is_creating {
+                true => format!("yes, again at {}", clock::now()),
+                false => "yes".to_owned(),
+            };
+            return self.annotate(kind.creating_annotation(), json!(value)).await;
         }
         let resource = self.resource();
         let patch = Patch::Apply(json!({

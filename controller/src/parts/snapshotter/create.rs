@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use chandler_crds::Reason;
 use serde_json::json;
+use tonic::Code;
 use tracing::{info, warn};
 
 use super::attempt::Attempt;
@@ -14,6 +15,7 @@ use crate::base::clock;
 use crate::base::names::OTHER_SNAPSHOTS;
 use crate::cache::content::Target;
 use crate::clients::cluster::{ObjectKey, Patch};
+use crate::clients::driver::DriverError;
 use crate::model::queue::{Failure, Now, Outcome};
 use crate::model::snapshotter::{Answer, LastCreate, Upload};
 
@@ -25,7 +27,7 @@ const LONGEST_GAP: Duration = Duration::from_mins(5);
 /// How many further snapshots of one name a content records.
 const MAX_OTHERS: usize = 32;
 
-/// The time until the next poll of a snapshot of this age, among this many that are not ready.
+/// The time until the next poll of a snapshot of this age, among this many long uploads.
 pub(super) fn poll_gap(interval: Duration, age: Duration, uploads: usize) -> Duration {
     if age < LONG_UPLOAD {
         return interval;
@@ -34,9 +36,15 @@ pub(super) fn poll_gap(interval: Duration, age: Duration, uploads: usize) -> Dur
     share.min(LONGEST_GAP).max(interval)
 }
 
+/// Whether a failed create may have made a snapshot, or may still make one. A backend can throttle
+/// the driver while that waits for the snapshot it has started.
+pub(super) fn may_have_effect(error: &DriverError) -> bool {
+    error.is_uncertain() || error.code == Code::ResourceExhausted
+}
+
 /// Whether the driver has said that this very call made nothing.
-pub(super) fn is_refusal(failure: &Failure) -> bool {
-    failure.driver.as_ref().is_some_and(|error| !error.is_uncertain())
+fn is_refusal(failure: &Failure) -> bool {
+    failure.driver.as_ref().is_some_and(|error| !may_have_effect(error))
 }
 
 impl Attempt<'_> {
@@ -90,7 +98,10 @@ impl Attempt<'_> {
     /// record is checked, by the write of the mark if that is due.
     pub async fn prepare_to_call(&mut self) -> Outcome {
         let before = self.content.clone();
-        if before.is_creating && before.meta.has(before.kind.finalizer()) {
+        let has_called = self.remember(|memory, uid| {
+            memory.last_creates.contains_key(uid) || memory.uploads.contains_key(uid)
+        });
+        if has_called && before.is_creating && before.meta.has(before.kind.finalizer()) {
             return self.read_live().await.map(drop);
         }
         self.mark().await?;
@@ -140,9 +151,12 @@ impl Attempt<'_> {
         }
         let interval = self.job.settings().snapshotter.poll_interval;
         let age = clock::now().duration_since(self.content.meta.created());
+        let age = age.try_into().unwrap_or_default();
         self.remember(|memory, uid| {
-            let gap =
-                poll_gap(interval, age.try_into().unwrap_or_default(), memory.uploads.len() + 1);
+            if age >= LONG_UPLOAD {
+                memory.long_uploads.insert(uid.clone());
+            }
+            let gap = poll_gap(interval, age, memory.long_uploads.len());
             let next_poll = Now::read().plus(gap).instant;
             memory.uploads.insert(uid.clone(), Upload { next_poll, secrets });
         });

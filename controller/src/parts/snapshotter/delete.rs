@@ -1,5 +1,6 @@
 //! Deletes a content's snapshot, and lets the content go.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -8,10 +9,10 @@ use tracing::{debug, info, warn};
 
 use super::attempt::Attempt;
 use super::calls::{self, Secrets};
-use super::{Deletion, Request, status};
+use super::{Deletion, Request, create, status};
 use crate::base::clock;
 use crate::cache::content::Target;
-use crate::cache::{ContentKind, GroupContent, MetadataOnly, SingleContent};
+use crate::cache::{Content, ContentKind, GroupContent, MetadataOnly, SingleContent};
 use crate::clients::cluster::{ErrorKind, NewEvent, Patch};
 use crate::clients::driver::DriverError;
 use crate::engine::FinalizerEdit;
@@ -46,7 +47,7 @@ impl Attempt<'_> {
             self.report_leak(&what).await?;
             return self.let_go(None).await;
         }
-        if !is_final(&failure) {
+        if failure.driver.as_ref().is_some_and(create::may_have_effect) {
             self.hold(failure, started, SHORT_HOLD)?;
         }
         self.remember(|memory, uid| memory.forget(uid));
@@ -54,6 +55,11 @@ impl Attempt<'_> {
     }
 
     pub async fn delete(&mut self, deletion: &Deletion) -> Outcome {
+        if let Some(stored) = &deletion.stored
+            && let Some(heir) = self.heir(stored).await?
+        {
+            return self.leave_to(&heir).await;
+        }
         let (job, kind, started) = (self.job, self.content.kind, Instant::now());
         let mut others = Vec::new();
         for other in &deletion.others {
@@ -93,6 +99,38 @@ impl Attempt<'_> {
             debug!("the status is not cleared: {error}");
         }
         Ok(())
+    }
+
+    /// Another content that has this snapshot, and will delete it when its own time comes. It is
+    /// read live, or two contents could each leave the snapshot to the other.
+    async fn heir(&self, target: &Target) -> Result<Option<Arc<Content>>, Failure> {
+        let will_delete = |twin: &Content| {
+            twin.deletes
+                && !twin.is_member
+                && twin.meta.has(twin.kind.finalizer())
+                && !twin.is_due_for_deletion()
+        };
+        for twin in self.twins(target).iter().filter(|twin| will_delete(twin)) {
+            if let Some((live, _)) = self.fetch(twin.meta.key()).await?
+                && will_delete(&live)
+                && live.status.handle.as_ref() == Some(&target.handle)
+            {
+                return Ok(Some(live));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn leave_to(&self, heir: &Content) -> Outcome {
+        let (live, heir) = (self.read_live().await?, heir.meta.name());
+        // They may be further names of the snapshot that stays.
+        let others = Vec::from_iter(self.content.others.iter().map(|it| it.handle.as_str()));
+        if !others.is_empty() {
+            let what = format!("content {heir} may share {}", others.join(", "));
+            self.report_leak(&what).await?;
+        }
+        info!(%heir, "left the {} to another content that has it", self.content.kind.noun());
+        self.let_go(Some(live)).await
     }
 
     /// Why a snapshot that the policy says to delete may still be there, if it may.
@@ -233,11 +271,15 @@ impl Attempt<'_> {
 
     /// Whether another content still wants the snapshot.
     fn is_anothers(&self, target: &Target) -> bool {
+        self.twins(target).iter().any(|twin| !(twin.deletes && twin.is_due_for_deletion()))
+    }
+
+    /// The cached contents that have or name the snapshot, perhaps this one among them.
+    fn twins(&self, target: &Target) -> Vec<Arc<Content>> {
         let kind = self.content.kind;
         self.job.with(|state| {
             let names = state.cache.indexes.contents_by_handle.get(&(kind, target.handle.clone()));
-            let mut twins = names.filter_map(|name| state.cache.content(kind, name));
-            twins.any(|twin| !(twin.deletes && twin.is_due_for_deletion()))
+            names.filter_map(|name| state.cache.content(kind, name).cloned()).collect()
         })
     }
 }

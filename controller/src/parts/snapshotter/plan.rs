@@ -76,9 +76,7 @@ fn plan_creation(view: &View, content: &Content) -> Plan<Action> {
         let message = format!("the {} has been taken, and is not ready yet", content.kind.noun());
         return Err(Halt::blocked_for(left, Reason::Uploading, message));
     }
-    if content.kind == ContentKind::Group && view.coverage(Kind::GroupClass) == Coverage::Filling {
-        return Err(Halt::blocked(Reason::UpdatingCluster, "the group classes are being listed"));
-    }
+    classes_are_listed(view, content.kind)?;
     let chosen = match &content.source {
         Source::Invalid => return Err(Halt::Idle),
         _ if content.is_member => Ok(plan_member(view, content)?),
@@ -91,6 +89,14 @@ fn plan_creation(view: &View, content: &Content) -> Plan<Action> {
         Err(problem) if status::shows_error(content, &problem) => Err(problem.into()),
         Err(problem) => Ok(Work::new(Action::Report(problem.clone()), problem.message)),
     }
+}
+
+/// A term may begin before the groups' watches have.
+fn classes_are_listed(view: &View, kind: ContentKind) -> Result<(), Halt> {
+    if kind == ContentKind::Group && view.coverage(Kind::GroupClass) == Coverage::Filling {
+        return Err(Halt::blocked(Reason::UpdatingCluster, "the group classes are being listed"));
+    }
+    Ok(())
 }
 
 fn plan_dynamic(
@@ -145,20 +151,22 @@ fn plan_deletion(view: &View, content: &Content) -> Plan<Action> {
         && content.is_bound()
         && is_in_doubt(view.snapshotter(), content)
     {
+        classes_are_listed(view, content.kind)?;
         view.driver_is_up()?;
         // A snapshot is found by its name, so a class that is gone or faulty is no obstacle.
         let request = request(view, content, volumes, class(view, content).ok().flatten());
         return Ok(aiming_at(("settle", &request)).map(|()| Action::Settle(request)));
     }
-    let mut deletion = Deletion { others: content.others.to_vec(), ..Deletion::default() };
+    let mut deletion = Deletion::default();
     // An import that was never looked up may be another cluster's snapshot, or part of a group.
     if content.status.handle.is_some() {
         deletion.stored = content.target();
+        deletion.others = content.others.to_vec();
     }
     if !deletion.others.is_empty() {
         deletion.look_up_secret = look_up_secret(view, content).ok().flatten();
     }
-    if deletion.stored.is_some() || !deletion.others.is_empty() {
+    if deletion.stored.is_some() {
         view.driver_is_up()?;
     }
     Ok(aiming_at(("delete", &deletion, &content.secret)).map(|()| Action::Delete(deletion)))

@@ -8,8 +8,8 @@ use super::*;
 use crate::base::clock;
 use crate::base::names::{CONTENT_FINALIZER, GROUP_CONTENT_FINALIZER, OTHER_SNAPSHOTS};
 use crate::cache::content::Member;
-use crate::cache::{GroupContent, SingleClass, SingleContent};
-use crate::clients::cluster::GROUPS_V1BETA1;
+use crate::cache::{GroupClass, GroupContent, SingleClass, SingleContent};
+use crate::clients::cluster::{Event, GROUPS_V1BETA1};
 use crate::model::snapshotter::LastCreate;
 use crate::testing::{DRIVER, Fixture, assert_starts, merged, settings, summary, terminating};
 
@@ -128,6 +128,7 @@ fn each_state_of_a_content_has_its_step() {
         (&[due, ready, member], "delete None and []"),
         (&[due, ready, let_go], "idle"),
         (&[due, existing], "delete None and []"),
+        (&[due, existing, other], "delete None and []"),
         (&[deleted, existing, unbound, ready], r#"delete Some("s1") and []"#),
     ];
     for (changes, expected) in cases {
@@ -175,6 +176,24 @@ fn a_member_that_cannot_be_looked_up_waits_for_its_group() {
     fixture.put::<SingleContent>(content(&[&json!({ "status": status(false) }), &handle]));
     assert_eq!(fixture.standing(&key), Some((Phase::Blocked, Reason::AwaitingGroup)));
     fixture.put::<GroupContent>(group(status(true)));
+    assert_eq!(fixture.standing(&key), Some((Phase::Queued, Reason::AwaitingWorker)));
+}
+
+#[test]
+fn a_groups_create_is_not_repeated_before_its_class_is_known() {
+    let (mut fixture, kind) = (fixture(true), ContentKind::Group);
+    let marks = [kind.creating_annotation(), kind.released_annotation()];
+    let due = marks.iter().fold(group(json!({})), |it, key| merged(it, annotated(key, "yes")));
+    let spec = json!({ "spec": {
+        "deletionPolicy": "Delete",
+        "volumeGroupSnapshotClassName": "gold",
+        "volumeGroupSnapshotRef": { "namespace": "ns", "name": "all", "uid": "8" },
+    } });
+    fixture.state.cache.group_classes.coverage = Coverage::Filling;
+    fixture.put::<GroupContent>(terminating(merged(due, spec)));
+    let key = Key::Snapshot(kind, "g".into());
+    assert_eq!(fixture.standing(&key), Some((Phase::Blocked, Reason::UpdatingCluster)));
+    fixture.ingest::<GroupClass>(Event::Following);
     assert_eq!(fixture.standing(&key), Some((Phase::Queued, Reason::AwaitingWorker)));
 }
 

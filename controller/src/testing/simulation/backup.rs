@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::backend::{GIB, Volume};
 use super::kubernetes::{IMMEDIATE, delete_node, register};
+use super::snapshots::Wishes;
 use super::store::{JOURNALS, Store, VOLUMES};
 use super::world::{DRIVER, NAMESPACE, NODES, Shared, World, ZONE_KEY, handle};
 use crate::base::clock;
@@ -23,6 +24,7 @@ pub struct Backup {
     store: Store,
     retained: BTreeSet<String>,
     volumes_created: u32,
+    wishes: Wishes,
 }
 
 /// What becomes of the replicas at a restore.
@@ -36,7 +38,8 @@ impl Backup {
     pub fn take(world: &mut World) -> Self {
         world.log("BACKUP");
         let (store, retained) = (world.store.clone(), world.retained.clone());
-        Self { store, retained, volumes_created: world.backend.created }
+        let wishes = world.snapshots.wishes.clone();
+        Self { store, retained, volumes_created: world.backend.created, wishes }
     }
 
     /// Takes the cluster back, while the backend stays as it is.
@@ -58,6 +61,7 @@ impl Backup {
         world.retained = self.retained;
         world.restores += 1;
         write_off(world, self.volumes_created);
+        world.write_off_snapshots(self.wishes);
         world.server_stopped = CancellationToken::new();
         world.disturb(Duration::ZERO);
         for node in NODES {

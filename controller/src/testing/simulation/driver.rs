@@ -113,7 +113,10 @@ async fn serve(
         drop(busy);
         sleep(timeout).await;
     } else if doubtful {
-        reply = Err(Status::unavailable("injected, after the effect"));
+        // A cloud may throttle the driver while that waits for the snapshot it has started.
+        let is_throttled = method.ends_with("Snapshot") && fastrand::bool();
+        let code = if is_throttled { Code::ResourceExhausted } else { Code::Unavailable };
+        reply = Err(Status::new(code, "injected, after the effect"));
         sleep(pick(&[Duration::ZERO, timeout])).await;
     }
     if reply.is_err() {
@@ -197,9 +200,10 @@ fn describe(world: &World, method: &str, request: Bytes) -> Vec<u8> {
                 ControllerRpc::ExpandVolume,
             ];
             let capacity = world.backend.disks.map(|_| ControllerRpc::GetCapacity);
-            let calls = calls.into_iter().chain(capacity);
-            let capabilities = calls.map(|call| csi::ControllerServiceCapability {
-                r#type: Some(Type::Rpc(Rpc { r#type: call.into() })),
+            let list = world.snapshots.can_list.then_some(csi::LIST_SNAPSHOTS);
+            let calls = calls.into_iter().chain(capacity).map(i32::from).chain(list);
+            let capabilities = calls.map(|r#type| csi::ControllerServiceCapability {
+                r#type: Some(Type::Rpc(Rpc { r#type })),
             });
             csi::ControllerGetCapabilitiesResponse { capabilities: capabilities.collect() }
                 .encode_to_vec()
@@ -210,6 +214,7 @@ fn describe(world: &World, method: &str, request: Bytes) -> Vec<u8> {
             let available_capacity = world.backend.room(zone);
             csi::GetCapacityResponse { available_capacity, ..Default::default() }.encode_to_vec()
         }
+        "ListSnapshots" => world.snapshots.list(request),
         "ListVolumes" => world.backend.list().encode_to_vec(),
         _ => panic!("the driver does not offer {method}"),
     }

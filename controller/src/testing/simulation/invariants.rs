@@ -25,7 +25,8 @@ pub enum Invariant {
     /// No report of a possible leak without a lasting fault, a restore or a change of request.
     NoFalseAlarm,
     /// A bound or Retain volume is never deleted, and no claim is bound to a deleted one.
-    /// A snapshot is deleted only once its content is released and deleted, under the policy Delete.
+    /// A snapshot is deleted only once its content is released and deleted, under the policy Delete,
+    /// and no other content with that policy still has it.
     NoLostData,
     /// A volume that was ever bound is deleted only through its own PV's reclaim policy.
     OnlyReclaimDeletes,

@@ -1,5 +1,6 @@
 //! What users and the snapshot controller do with snapshots, and the runs that play it.
 
+use std::sync::Weak;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
@@ -7,8 +8,11 @@ use futures::future::join_all;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
+use super::backup::{Backup, Replicas};
+use super::replica::{CrashPoint, Fate};
 use super::run::simulate;
 use super::scenarios::{crash_at_every_write, until};
+use super::snapshots::COPY;
 use super::store::{CONTENTS, GROUP_CONTENTS, SNAPSHOTS};
 use super::users::a_while;
 use super::weather::{Weather, happens, pick};
@@ -56,6 +60,26 @@ impl<'a> Content<'a> {
         Self { world, kind, resource, name: name.to_owned() }
     }
 
+    /// A second content for this ready snapshot, as for another namespace.
+    async fn import(&self) -> Self {
+        let name = format!("{}{COPY}", self.name);
+        let handle = self.world.lock().snapshots.taken[&self.name].id.clone();
+        let content = json!({
+            "metadata": { "name": name, "finalizers": [CONTENT_FINALIZER] },
+            "spec": {
+                "driver": DRIVER,
+                "deletionPolicy": "Delete",
+                "source": { "snapshotHandle": handle },
+                "volumeSnapshotRef": { "namespace": NAMESPACE, "name": name, "uid": name },
+            },
+        });
+        self.world.lock().add("admin", CONTENTS, content);
+        let copy = Self { name, ..*self };
+        until(|| copy.is_ready()).await;
+        self.world.lock().snapshots.wishes.imported.insert(copy.name.clone());
+        copy
+    }
+
     fn edit(&self, patch: &Value) {
         self.world.lock().edit(CONTROLLER, self.resource, &self.name, patch);
     }
@@ -69,7 +93,7 @@ impl<'a> Content<'a> {
     }
 
     fn retain(&self) {
-        self.world.lock().snapshots.retained.insert(self.name.clone());
+        self.world.lock().snapshots.wishes.retained.insert(self.name.clone());
         self.edit(&json!({ "spec": { "deletionPolicy": "Retain" } }));
     }
 
@@ -89,10 +113,16 @@ impl<'a> Content<'a> {
 
     /// To be called with the later of `release` and `delete`.
     fn give_up(&self) {
-        let snapshots = &mut self.world.lock().snapshots;
-        if !snapshots.retained.contains(&self.name) {
-            snapshots.unwanted.insert(self.name.clone());
+        let wishes = &mut self.world.lock().snapshots.wishes;
+        if !wishes.retained.contains(&self.name) {
+            wishes.unwanted.insert(self.name.clone());
         }
+    }
+
+    fn discard(&self) {
+        self.give_up();
+        self.release();
+        self.delete();
     }
 
     fn is_ready(&self) -> bool {
@@ -113,6 +143,17 @@ async fn story(world: &Shared, name: String) {
     if happens(50) {
         content.protect();
     }
+    if kind == ContentKind::Single && happens(25) {
+        until(|| content.is_ready()).await;
+        let copy = content.import().await;
+        tokio::join!(biased; old_age(&content), old_age(&copy));
+    } else {
+        old_age(&content).await;
+    }
+}
+
+async fn old_age(content: &Content<'_>) {
+    let world = content.world;
     a_while(world).await;
     if happens(15) {
         content.lose_volume();
@@ -122,7 +163,7 @@ async fn story(world: &Shared, name: String) {
     }
     let mut acts = [Content::release, Content::delete];
     fastrand::shuffle(&mut acts);
-    acts[0](&content);
+    acts[0](content);
     if happens(50) {
         a_while(world).await;
     }
@@ -130,7 +171,29 @@ async fn story(world: &Shared, name: String) {
         content.retain();
     }
     content.give_up();
-    acts[1](&content);
+    acts[1](content);
+}
+
+/// Takes etcd back to some moment of the stories. Users then delete again much of what has returned.
+async fn restore(world: &Shared, stories: impl Future) {
+    let backup = async {
+        a_while(world).await;
+        a_while(world).await;
+        Backup::take(&mut world.lock())
+    };
+    let (backup, _) = tokio::join!(biased; backup, stories);
+    a_while(world).await;
+    backup.restore(world, pick(&[Replicas::Restarted, Replicas::LeftRunning])).await;
+    for (kind, resource) in [(ContentKind::Single, CONTENTS), (ContentKind::Group, GROUP_CONTENTS)]
+    {
+        let returned = world.lock().store.all(resource);
+        for object in returned {
+            if object.is_terminating() || happens(60) {
+                a_while(world).await;
+                Content { world, kind, resource, name: object.name().to_owned() }.discard();
+            }
+        }
+    }
 }
 
 #[test]
@@ -142,7 +205,13 @@ fn no_snapshot_leaks_and_none_that_is_wanted_is_deleted() {
     for seed in seeds {
         let outcome = simulate(seed, Weather::random, async |world| {
             turn_on(&world);
-            join_all((0..5).map(|n| story(&world, format!("s{n}")))).await;
+            world.lock().snapshots.can_list = happens(50);
+            let stories = join_all((0..5).map(|n| story(&world, format!("s{n}"))));
+            if seed % 3 == 0 {
+                restore(&world, stories).await;
+            } else {
+                stories.await;
+            }
             // Long enough, as a rule, for a content to be given up while the weather lasts.
             sleep(Duration::from_secs(pick(&[0, 0, 100]))).await;
             let snapshots = &world.lock().snapshots;
@@ -164,9 +233,7 @@ fn a_crash_at_any_write_of_a_snapshots_life_leaves_nothing_behind() {
                 turn_on(world);
                 let content = Content::create(world, kind, "s");
                 until(|| content.is_ready() || gives_up && world.lock().crashes > 0).await;
-                content.give_up();
-                content.release();
-                content.delete();
+                content.discard();
                 until(|| !content.exists()).await;
                 let snapshots = &world.lock().snapshots;
                 assert!(snapshots.taken.is_empty() && snapshots.reported.is_empty());
@@ -174,6 +241,48 @@ fn a_crash_at_any_write_of_a_snapshots_life_leaves_nothing_behind() {
             assert!(writes >= 6, "a life of only {writes} writes has skipped something");
         }
     }
+}
+
+#[test]
+fn a_dead_leaders_late_removal_of_the_mark_never_hides_its_successors_snapshot() {
+    for writes_before in 0..3 {
+        let outcome = simulate(0, Weather::default, async |world| {
+            turn_on(&world);
+            // The content is marked, the request is refused, and the third write removes the mark.
+            world.lock().crash_point = Some(CrashPoint { writes_before: 2, fate: Fate::Late });
+            let content = Content::create(&world, ContentKind::Single, "s");
+            content.lose_volume();
+            until(|| world.lock().crashes == 1).await;
+            world.lock().snapshots.without_volume.clear();
+            world.lock().crash_point = Some(CrashPoint { writes_before, fate: Fate::Done });
+            until(|| world.lock().crashes == 2).await;
+            // No replica comes up until that write has had its time.
+            for _ in 0..3000 {
+                let all = Vec::from_iter(world.lock().replicas.values().filter_map(Weak::upgrade));
+                all.iter().filter(|process| !process.is_dead()).for_each(|process| process.kill());
+                sleep(Duration::from_millis(10)).await;
+            }
+            content.discard();
+        });
+        outcome.assert_sound();
+    }
+}
+
+#[test]
+fn eight_long_uploads_are_seen_to_end_within_five_seconds_among_any_number_of_new_ones() {
+    let outcome = simulate(0, Weather::default, async |world| {
+        turn_on(&world);
+        world.lock().snapshots.upload_time = Some(Duration::from_secs(35));
+        let upload = async |n: usize| {
+            world.lock().store.backdating = Duration::from_hours((n < 8).into());
+            let content = Content::create(&world, ContentKind::Single, &format!("s{n}"));
+            until(|| content.is_ready()).await;
+            world.lock().snapshots.taken[&content.name].ready_at.elapsed()
+        };
+        let latest = join_all((0..60).map(upload)).await.into_iter().max().unwrap();
+        assert!(latest < Duration::from_secs(5), "{latest:?}");
+    });
+    outcome.assert_sound();
 }
 
 #[test]

@@ -34,6 +34,10 @@ fn a_lasting_refusal_ends_in_a_report_and_not_in_a_stuck_content() -> Result<()>
     Bed::test(async |bed| {
         let scene = Scene::new(bed).await?;
         let chandler = snapshotter(bed).start().await?;
+        let quota = creates().volume("snapshot-uid-full").fail(Code::ResourceExhausted, "quota");
+        scene.driver.inject(quota).await?;
+        scene.request(bed, "full").await?;
+        failed(bed, "full", "quota").await?;
         timeout_then_refusal(bed, &scene).await?;
         scene
             .driver
@@ -41,7 +45,8 @@ fn a_lasting_refusal_ends_in_a_report_and_not_in_a_stuck_content() -> Result<()>
             .await?;
         bed.create(bed.imported_content("mistyped", "no such handle")).await?;
         failed(bed, "mistyped", "the driver has no such snapshot").await?;
-        let reports = [("lost", "snapshot-uid-lost"), ("mistyped", "no such handle")];
+        let reports =
+            [("lost", "snapshot-uid-lost"), ("mistyped", "no such handle"), ("full", "uid-full")];
         for (name, _) in reports {
             bed.discard(SNAPSHOT_CONTENT, name).await?;
         }
@@ -49,8 +54,54 @@ fn a_lasting_refusal_ends_in_a_report_and_not_in_a_stuck_content() -> Result<()>
             bed.gone(SNAPSHOT_CONTENT, name).await?;
             bed.event_saying(&bed.name(name), "PossibleLeak", text).await?;
         }
-        assert_eq!(chandler.metrics().await?.sum("chandler_possible_leaks_total", &[]), 2.0);
+        assert_eq!(chandler.metrics().await?.sum("chandler_possible_leaks_total", &[]), 3.0);
         Ok(())
+    })
+}
+
+#[test]
+fn a_create_that_is_throttled_after_its_effect_leaks_nothing() -> Result<()> {
+    Bed::test(async |bed| {
+        let scene = Scene::new(bed).await?;
+        let flags = ["--retry-interval-start=1h", "--snapshot-poll-interval=1h"];
+        let _chandler = bed.sidecar(Sidecar::Snapshotter).args(flags).start().await?;
+        let throttle = creates().lose_reply(Code::ResourceExhausted).times(1);
+        scene.driver.inject(throttle.clone()).await?;
+        scene.request(bed, "throttled").await?;
+        failed(bed, "throttled", "ResourceExhausted").await?;
+        assert_eq!(scene.handles().await?.len(), 1);
+        scene.delete_last(bed, "throttled").await?;
+
+        // As after a restore of etcd, the stored snapshot is gone, so the repeat takes another.
+        scene.driver.inject(creates().not_ready().times(1)).await?;
+        scene.request(bed, "outdated").await?;
+        let content = uploading(bed, "outdated").await?;
+        scene.driver.remove_snapshot(content.text("/status/snapshotHandle")).await?;
+        scene.driver.inject(throttle).await?;
+        scene.delete_last(bed, "outdated").await
+    })
+}
+
+#[test]
+fn a_snapshot_that_several_contents_would_delete_goes_with_the_last() -> Result<()> {
+    Bed::test(async |bed| {
+        let scene = Scene::new(bed).await?;
+        let _chandler = snapshotter(bed).start().await?;
+        scene.request(bed, "nightly").await?;
+        let original = bed.taken(SNAPSHOT_CONTENT, "nightly").await?;
+        let handle = original.text("/status/snapshotHandle");
+        for (name, policy) in [("trial", "Delete"), ("moved", "Delete"), ("borrowed", "Retain")] {
+            let policy = json!({"spec": {"deletionPolicy": policy}});
+            bed.create(bed.imported_content(name, handle).with(policy)).await?;
+            bed.taken(SNAPSHOT_CONTENT, name).await?;
+        }
+        for name in ["trial", "nightly"] {
+            bed.discard(SNAPSHOT_CONTENT, name).await?;
+            bed.gone(SNAPSHOT_CONTENT, name).await?;
+            assert_eq!(scene.handles().await?, [handle], "after {name}");
+        }
+        // Backup tools leave imports with Retain behind, and still expect their backups to expire.
+        scene.delete_last(bed, "moved").await
     })
 }
 
@@ -78,16 +129,16 @@ fn a_content_that_is_deleted_during_its_first_call_takes_its_snapshot_along() ->
 }
 
 #[test]
-fn a_faulty_class_or_a_full_quota_never_holds_up_a_deletion() -> Result<()> {
+fn a_faulty_class_or_a_refusal_never_holds_up_a_deletion() -> Result<()> {
     Bed::test(async |bed| {
         let scene = Scene::new(bed).await?;
         let _chandler =
             bed.sidecar(Sidecar::Snapshotter).args(["--retry-interval-start=1h"]).start().await?;
         let typo = json!({"csi.storage.k8s.io/snapshoter-secret-name": "x"});
         bed.create(bed.snapshot_class(SNAPSHOT_CLASS, "typo", typo)).await?;
-        scene.driver.inject(creates().fail(Code::ResourceExhausted, "quota").times(1)).await?;
+        scene.driver.inject(creates().fail(Code::InvalidArgument, "no such tier").times(1)).await?;
         for (class, text) in
-            [("typo", "is unknown"), ("absent", "does not exist"), ("gold", "quota")]
+            [("typo", "is unknown"), ("absent", "does not exist"), ("gold", "no such tier")]
         {
             bed.create(bed.dynamic_content(class, class, &scene.volume)).await?;
             assert_eq!(failed(bed, class, text).await?.annotation(CREATING), None);

@@ -121,8 +121,8 @@ fn the_calls_carry_the_names_the_parameters_and_the_secrets() -> Result<()> {
         assert!(calls.iter().any(|call| call.request == expected), "{calls:#?}");
 
         bed.create(bed.secret(&bed.name("copy"), &[("key", "r-1234")])).await?;
-        let class = json!({"spec": {"volumeSnapshotClassName": bed.name("cold")}});
-        bed.create(bed.imported_content("copy", &handle).with(class)).await?;
+        let spec = json!({"volumeSnapshotClassName": bed.name("cold"), "deletionPolicy": "Retain"});
+        bed.create(bed.imported_content("copy", &handle).with(json!({"spec": spec}))).await?;
         assert_eq!(bed.taken(SNAPSHOT_CONTENT, "copy").await?["status"]["restoreSize"], GIB);
         let listed = &scene.driver.calls_of(Method::ListSnapshots).await?[0].request;
         assert_eq!(*listed, json!({"snapshot_id": handle, "secrets": {"key": "r-1234"}}));
