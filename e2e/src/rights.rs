@@ -30,6 +30,10 @@ impl Sidecar {
     /// The three that Chandler runs by default.
     pub const ALL: [Self; 3] = [Self::Provisioner, Self::Attacher, Self::Resizer];
 
+    /// Those three and the snapshotter.
+    pub const WITH_SNAPSHOTTER: [Self; 4] =
+        [Self::Provisioner, Self::Attacher, Self::Resizer, Self::Snapshotter];
+
     /// The executable's name.
     pub fn program(self) -> &'static str {
         match self {

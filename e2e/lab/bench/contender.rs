@@ -85,11 +85,26 @@ impl Memory {
 impl Bench {
     /// Starts a contender, with `flags` for its provisioner. Chandler serves its API throughout.
     pub async fn start(&self, bed: &Bed, contender: Contender, flags: &[&str]) -> Result<Running> {
+        self.start_parts(bed, contender, &Sidecar::ALL, flags).await
+    }
+
+    /// Starts all four Go sidecars, or Chandler with all four parts.
+    pub async fn start_with_snapshotter(&self, bed: &Bed, contender: Contender) -> Result<Running> {
+        self.start_parts(bed, contender, &Sidecar::WITH_SNAPSHOTTER, &[]).await
+    }
+
+    async fn start_parts(
+        &self,
+        bed: &Bed,
+        contender: Contender,
+        parts: &[Sidecar],
+        flags: &[&str],
+    ) -> Result<Running> {
         let mut running = Running { replicas: Vec::new(), _floor: None };
         match (contender, &self.programs) {
             (Contender::Floor, _) => running._floor = Some(floor::start(bed).await?),
             (Contender::GoDefaults | Contender::GoUnthrottled, Some(folder)) => {
-                for sidecar in Sidecar::ALL {
+                for &sidecar in parts {
                     let unthrottled = if contender == Contender::GoUnthrottled {
                         unthrottled(sidecar)
                     } else {
@@ -102,7 +117,12 @@ impl Bench {
                 }
             }
             _ => {
-                let launch = bed.chandler().binary(&self.chandler).api();
+                let mut launch = bed.chandler().binary(&self.chandler).api();
+                if parts.contains(&Sidecar::Snapshotter) {
+                    launch = launch
+                        .rights(Rights::documented().snapshotter())
+                        .args(["--controllers=provisioner,attacher,resizer,snapshotter"]);
+                }
                 running.replicas.push(launch.args(flags.iter().copied()).start().await?);
             }
         }

@@ -44,9 +44,13 @@ figures! {
     Cpu: "CPU for one volume, provisioned and attached", "ms", [Times(0.25, GoUnthrottled)];
     ProvisionRequests: "Requests to provision one volume", "", [AtMost(2.2)];
     AttachRequests: "Requests to attach one volume", "", [AtMost(3.0)];
+    Snapshot80: "Take 80 snapshots", "s", [Times(1.0, GoUnthrottled)];
+    SnapshotRequests: "Requests to take one snapshot", "", [AtMost(3.0)];
+    UploadLateness: "From the end of a 35 s upload until its snapshot is ready", "s", [AtMost(5.0)];
     OneClaim: "One claim on an idle cluster", "ms", [Times(1.0, GoDefaults)];
     IdleMemory: "Resident memory, idle", "MiB", [Times(0.1, GoDefaults)];
     IdleAnonymous: "Anonymous memory, idle", "MiB", [Times(0.25, GoDefaults)];
+    IdleWithSnapshotter: "Resident memory, idle, with the snapshotter", "MiB", [Times(0.1, GoDefaults)];
     Memory1000: "Resident memory beside 1,000 volumes", "MiB", [];
     Memory10000: "Resident memory beside 10,000 volumes", "MiB", [Times(1.0 / 12.0, GoDefaults)];
     Peak10000: "Peak memory there, relist included", "MiB", [Times(0.125, GoDefaults)];

@@ -32,6 +32,18 @@ pub async fn idle(bench: &mut Bench) -> Result<()> {
             .await?;
             bench.report.record(Figure::OneClaim, contender, latency);
         }
+        bed.create(bed.snapshot_class(SNAPSHOT_CLASS, CLASS_NAME, json!({}))).await?;
+        for (turn, contender) in bench.turns(&[Chandler, GoDefaults]).into_iter().enumerate() {
+            let running = bench.start_with_snapshotter(bed, contender).await?;
+            let name = format!("copied-{turn}");
+            bed.create(bed.claim(&name, CLASS_NAME, "1Gi")).await?;
+            let volume = bed.bound(&name).await?;
+            let handle = volume.text("/spec/csi/volumeHandle");
+            bed.create(bed.dynamic_content(&name, CLASS_NAME, handle)).await?;
+            bed.taken(SNAPSHOT_CONTENT, &name).await?;
+            running.rest().await?;
+            bench.report.record(Figure::IdleWithSnapshotter, contender, running.memory()?.resident);
+        }
         Ok(())
     })
     .await

@@ -13,6 +13,7 @@ mod load;
 mod memory;
 mod report;
 mod reporters;
+mod snapshots;
 
 use std::path::PathBuf;
 
@@ -27,7 +28,7 @@ pub struct Options {
     /// The build of Chandler to measure.
     #[arg(long)]
     chandler: PathBuf,
-    /// A folder that holds csi-provisioner, csi-attacher and csi-resizer, to measure them too.
+    /// A folder that holds the four Go sidecars, to measure them too.
     #[arg(long)]
     programs: Option<PathBuf>,
     /// How often each contender does each piece of work.
@@ -49,7 +50,9 @@ enum Scenario {
     Burst,
     /// Requests for one volume, from the audit log.
     Requests,
-    /// Idle memory, and one claim on an idle cluster.
+    /// 80 snapshots, their requests, and how late the end of an upload is seen.
+    Snapshots,
+    /// Idle memory with and without the snapshotter, and one claim on an idle cluster.
     Idle,
     /// Memory and cold start beside 1,000 and then 10,000 volumes.
     Scale,
@@ -91,7 +94,7 @@ impl Bench {
 pub async fn run(options: Options) -> Result<()> {
     let Options { chandler, programs, runs, only, output } = options;
     match &programs {
-        Some(folder) => Sidecar::ALL
+        Some(folder) => Sidecar::WITH_SNAPSHOTTER
             .iter()
             .try_for_each(|sidecar| crate::prebuilt(folder, sidecar.program()).map(drop))?,
         None => {
@@ -108,6 +111,7 @@ pub async fn run(options: Options) -> Result<()> {
             Scenario::Defaults => burst::on_defaults(bench).await,
             Scenario::Burst => burst::unthrottled(bench).await,
             Scenario::Requests => burst::requests(bench).await,
+            Scenario::Snapshots => snapshots::snapshots(bench).await,
             Scenario::Idle => memory::idle(bench).await,
             Scenario::Scale => memory::at_scale(bench).await,
             Scenario::Churn => memory::after_churn(bench).await,
