@@ -1,4 +1,5 @@
-//! A play for each in-tree plugin: classes with its special parameters, and static PVs.
+//! A play for each in-tree plugin: classes with its special parameters, static PVs, and an
+//! attachment that the backend loses.
 
 use chandler_e2e::in_tree::{Plugin, ZONE_PREFIX};
 use chandler_e2e::prelude::*;
@@ -67,6 +68,11 @@ pub async fn vsphere(s: &Stage<'_>) -> Result<()> {
     play(s, parameters, source, json!({})).await
 }
 
+/// In the GCE driver's form, which supplies the project that its in-tree PVs lack.
+pub fn node_id(node: &str) -> String {
+    format!("projects/p/zones/{}/instances/{node}", zone(&node[..1]))
+}
+
 fn zone(short: &str) -> String {
     format!("{ZONE_PREFIX}{short}")
 }
@@ -86,6 +92,10 @@ async fn play(s: &Stage<'_>, parameters: Value, source: Value, static_fields: Va
     s.create(plugin.class(s, "special").with(fields)).await?;
     let volume = s.provision(s.claim("data", "special", "1Gi")).await?;
     s.attach("data", &volume, "a1").await?;
+    let disk = s.driver.volume(volume.name()).await?.context("the driver lacks the volume")?.id;
+    let lost = (disk, node_id("a1"));
+    s.driver.drop_attachment(&lost.0, &lost.1).await?;
+    wait("the repair", async || Ok(s.driver.attachments().await?.contains(&lost))).await?;
 
     // The classes of these two plugins keep their keys, so they must have the driver's.
     let key = if plugin.zone_key.contains("chandler.dev") { plugin.zone_key } else { ZONE };

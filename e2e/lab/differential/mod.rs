@@ -19,7 +19,7 @@ use chandler_e2e::histories::{self, History};
 use chandler_e2e::prelude::*;
 
 pub async fn run(programs: &Path, only: &str, seed: u64) -> Result<()> {
-    for sidecar in Sidecar::ALL.into_iter().chain([Sidecar::Snapshotter]) {
+    for sidecar in Sidecar::WITH_SNAPSHOTTER {
         crate::prebuilt(programs, sidecar.program())?;
     }
     let cluster = Cluster::start(ClusterOptions::default()).await?;

@@ -36,6 +36,7 @@ const SNAPSHOT_OPTIONS: &[(Sidecar, &str)] = &[
     (Snapshotter, "--groupsnapshot-name-prefix=set"),
     (Snapshotter, "--groupsnapshot-name-uuid-length=5"),
 ];
+const RECONCILE: &[(Sidecar, &str)] = &[(Attacher, "--reconcile-sync=1s")];
 const STRICT: &[(Sidecar, &str)] = &[(Provisioner, "--strict-topology")];
 const NOT_IMMEDIATE: &[(Sidecar, &str)] = &[(Provisioner, "--immediate-topology=false")];
 const CROSS_NAMESPACE: &[(Sidecar, &str)] =
@@ -67,13 +68,13 @@ pub fn all() -> Vec<Scenario> {
         scenario!("expand-after-failure", volumes::recover_expansion),
         scenario!("modify", volumes::modify),
         scenario!("modify-with-options", volumes::modify, flags: EVERY_OPTION),
-        scenario!("in-tree-ebs", in_tree::ebs, plugin: Some(&EBS)),
-        scenario!("in-tree-azure-disk", in_tree::azure_disk, plugin: Some(&AZURE_DISK)),
-        scenario!("in-tree-azure-file", in_tree::azure_file, plugin: Some(&AZURE_FILE)),
-        scenario!("in-tree-cinder", in_tree::cinder, plugin: Some(&CINDER)),
-        scenario!("in-tree-gce", in_tree::gce, plugin: Some(&GCE)),
-        scenario!("in-tree-portworx", in_tree::portworx, plugin: Some(&PORTWORX)),
-        scenario!("in-tree-vsphere", in_tree::vsphere, plugin: Some(&VSPHERE)),
+        scenario!("in-tree-ebs", in_tree::ebs, plugin: Some(&EBS), flags: RECONCILE),
+        scenario!("in-tree-azure-disk", in_tree::azure_disk, plugin: Some(&AZURE_DISK), flags: RECONCILE),
+        scenario!("in-tree-azure-file", in_tree::azure_file, plugin: Some(&AZURE_FILE), flags: RECONCILE),
+        scenario!("in-tree-cinder", in_tree::cinder, plugin: Some(&CINDER), flags: RECONCILE),
+        scenario!("in-tree-gce", in_tree::gce, plugin: Some(&GCE), flags: RECONCILE),
+        scenario!("in-tree-portworx", in_tree::portworx, plugin: Some(&PORTWORX), flags: RECONCILE),
+        scenario!("in-tree-vsphere", in_tree::vsphere, plugin: Some(&VSPHERE), flags: RECONCILE),
         scenario!("snapshots", snapshots::single, flags: SNAPSHOTS),
         scenario!("snapshots-with-options", snapshots::single, flags: SNAPSHOT_OPTIONS, driver: no_list),
         scenario!("snapshots-of-groups", snapshots::group, flags: SNAPSHOTS),

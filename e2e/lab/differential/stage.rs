@@ -9,6 +9,7 @@ use chandler_e2e::in_tree::Plugin;
 use chandler_e2e::prelude::*;
 use futures::future::LocalBoxFuture;
 
+use super::in_tree;
 use super::record::Record;
 
 /// How long nothing must change before the objects count as settled.
@@ -44,7 +45,12 @@ pub async fn play(bed: &mut Bed, scenario: &Scenario, cast: Cast<'_>) -> Result<
         bed.migrate_from(plugin);
     }
     for node in ["a1", "b1", "b2", "c1"] {
-        bed.add_node(node, &node[..1]).await?;
+        let mut csi_node = bed.csi_node(node);
+        if scenario.plugin.is_some() {
+            csi_node["spec"]["drivers"][0]["nodeID"] = json!(in_tree::node_id(node));
+        }
+        bed.create(bed.node(node, &node[..1])).await?;
+        bed.create(csi_node).await?;
     }
     let driver = bed.driver_with(scenario.driver).await?;
     let mut replicas = cast.start(bed, &[], scenario.flags).await?;
