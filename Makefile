@@ -39,11 +39,12 @@ CLAIMS ?= 1
 page: build
 	@$(LAB) page --pools=$(POOLS) --claims=$(CLAIMS) --output=$(TARGET)/page $(CHANDLER:%=--chandler %)
 
-# PROGRAMS is a folder that holds hostpathplugin.
+# PROGRAMS is a folder that holds hostpathplugin and, for the snapshots, snapshot-controller.
+# The latter needs CHANDLER_SNAPSHOT_CRDS, a folder with the CRD files of its release.
 hostpath: build
 	@$(LAB) hostpath "$(PROGRAMS)"
 
-# PROGRAMS is a folder that holds csi-provisioner, csi-attacher and csi-resizer.
+# PROGRAMS is a folder that holds csi-provisioner, csi-attacher, csi-resizer and csi-snapshotter.
 differential: build
 	@$(LAB) differential "$(PROGRAMS)" $(ONLY) --seed=$(SEED)
 
@@ -89,7 +90,7 @@ test-node:
 	$(STATIC) --bins
 	@$(SUDO) $(LAB) node $(ONLY:%=--only %) $(PROGRAMS:%=--programs %)
 
-# Measures the binary that the images hold. PROGRAMS may hold the Go sidecars.
+# Measures the binary that the images hold. PROGRAMS may hold the four Go sidecars.
 RUNS ?= 5
 bench:
 	$(STATIC) --profile $(PROFILE) --bin chandler

@@ -32,16 +32,16 @@ enum Command {
     /// The part of the benchmark that runs in a process of its own.
     #[command(hide = true)]
     BenchFeed(bench::feed::Options),
-    /// Takes volumes through their life cycle with csi-driver-host-path.
+    /// Takes volumes and snapshots through their life cycle with csi-driver-host-path.
     Hostpath {
-        /// A folder that holds hostpathplugin.
+        /// A folder that holds hostpathplugin and, for the snapshots, snapshot-controller.
         programs: String,
     },
     /// Installs the images under a real kubelet and containerd. Needs root.
     Node(node::Options),
     /// Gives the same objects to the Go sidecars and to Chandler, and compares what they do.
     Differential {
-        /// A folder that holds csi-provisioner, csi-attacher and csi-resizer.
+        /// A folder that holds csi-provisioner, csi-attacher, csi-resizer and csi-snapshotter.
         programs: String,
         /// Runs only the scenarios whose names contain this.
         #[arg(default_value = "")]

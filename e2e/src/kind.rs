@@ -81,6 +81,7 @@ kinds! {
     SNAPSHOT = Namespaced "snapshot.storage.k8s.io/v1" "VolumeSnapshot" "volumesnapshots";
     SNAPSHOT_CONTENT = Prefixed "snapshot.storage.k8s.io/v1" "VolumeSnapshotContent" "volumesnapshotcontents";
     SNAPSHOT_CLASS = Prefixed "snapshot.storage.k8s.io/v1" "VolumeSnapshotClass" "volumesnapshotclasses";
+    GROUP_SNAPSHOT = Namespaced "groupsnapshot.storage.k8s.io/v1" "VolumeGroupSnapshot" "volumegroupsnapshots";
     GROUP_CLASS = Prefixed "groupsnapshot.storage.k8s.io/v1" "VolumeGroupSnapshotClass" "volumegroupsnapshotclasses";
     GROUP_CONTENT = Prefixed "groupsnapshot.storage.k8s.io/v1" "VolumeGroupSnapshotContent" "volumegroupsnapshotcontents";
     REFERENCE_GRANT = Namespaced "gateway.networking.k8s.io/v1beta1" "ReferenceGrant" "referencegrants";

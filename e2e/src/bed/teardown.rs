@@ -12,7 +12,7 @@ use crate::object::Object;
 use crate::process::{read_lossy, tail};
 use crate::rest::{Rest, brief, status_code};
 
-const SHOWN_KINDS: [Kind; 11] = [
+const SHOWN_KINDS: [Kind; 12] = [
     CLASS,
     CLAIM,
     VOLUME,
@@ -20,6 +20,7 @@ const SHOWN_KINDS: [Kind; 11] = [
     POD,
     SNAPSHOT,
     SNAPSHOT_CONTENT,
+    GROUP_SNAPSHOT,
     GROUP_CONTENT,
     CAPACITY,
     JOURNAL,

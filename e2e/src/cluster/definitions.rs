@@ -14,7 +14,7 @@ use crate::rest::Rest;
 use crate::wait::eventually;
 
 /// Names a folder with external-snapshotter's CRD files, to be used in place of the stand-ins.
-const REAL_SNAPSHOT_CRDS: &str = "CHANDLER_SNAPSHOT_CRDS";
+pub const REAL_SNAPSHOT_CRDS: &str = "CHANDLER_SNAPSHOT_CRDS";
 
 pub(super) async fn install(rest: &Rest, options: &ClusterOptions) -> Result<()> {
     if options.journal {
@@ -26,7 +26,8 @@ pub(super) async fn install(rest: &Rest, options: &ClusterOptions) -> Result<()>
     if !options.snapshots {
         return Ok(());
     }
-    let kinds = [SNAPSHOT, SNAPSHOT_CONTENT, SNAPSHOT_CLASS, GROUP_CONTENT, GROUP_CLASS];
+    let kinds =
+        [SNAPSHOT, SNAPSHOT_CONTENT, SNAPSHOT_CLASS, GROUP_SNAPSHOT, GROUP_CONTENT, GROUP_CLASS];
     for kind in kinds {
         let definition = match env::var_os(REAL_SNAPSHOT_CRDS) {
             Some(folder) => read(Path::new(&folder), kind)?,

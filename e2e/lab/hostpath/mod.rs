@@ -1,11 +1,14 @@
-//! A volume's life cycle against csi-driver-host-path.
+//! The life cycle of volumes and snapshots against csi-driver-host-path.
 //!
 //! The test driver is built from our own protobuf definitions, so a wrong field number would go
 //! unnoticed with it. Each step here checks what a driver that others wrote has recorded.
 
+mod snapshots;
+
 use std::path::Path;
 use std::process::Command;
 
+use chandler_e2e::cluster::definitions::REAL_SNAPSHOT_CRDS;
 use chandler_e2e::prelude::*;
 use chandler_e2e::process::Process;
 
@@ -14,6 +17,11 @@ const NODE_NAME: &str = "node-1";
 
 pub async fn run(programs: &Path) -> Result<()> {
     let plugin = crate::prebuilt(programs, "hostpathplugin")?;
+    let controller = crate::prebuilt(programs, "snapshot-controller").ok();
+    ensure!(
+        controller.is_none() || std::env::var_os(REAL_SNAPSHOT_CRDS).is_some(),
+        "snapshot-controller needs its own CRDs; give their folder as {REAL_SNAPSHOT_CRDS}=..."
+    );
     let cluster = Cluster::start(ClusterOptions::default()).await?;
     Bed::run_alone(cluster, "hostpath", async |bed| {
         "hostpath.csi.k8s.io".clone_into(&mut bed.driver_name);
@@ -23,20 +31,28 @@ pub async fn run(programs: &Path) -> Result<()> {
         bed.create(bed.csi_driver()).await?;
         bed.create(bed.late_class("fast").with(json!({"parameters": {"kind": "fast"}}))).await?;
         let flags = ["--enable-capacity", "--capacity-ownerref-level=-1", "--reconcile-sync=1s"];
-        let chandler = bed.chandler().args(flags).api().start().await?;
+        let chandler = bed.chandler().rights(Rights::documented().snapshotter()).args(flags);
+        let parts = "--controllers=provisioner,attacher,resizer,snapshotter";
+        let chandler = chandler.args([parts]).api().start().await?;
         chandler.ready().await?;
         bed.register_api(chandler.secure_port).await?;
 
-        capacity_is(bed, "10Gi").await?;
+        capacity_is(bed, "20Gi").await?;
         let volume = provision_and_attach(bed).await?;
-        capacity_is(bed, "9Gi").await?;
+        capacity_is(bed, "19Gi").await?;
         expand(bed, &volume).await?;
         if bed.cluster.attributes_class_version().is_some() {
             modify(bed).await?;
         }
         clone(bed, &volume).await?;
+        match &controller {
+            Some(controller) => snapshots::run(bed, controller).await?,
+            None => println!("NOT RUN  snapshots: {programs:?} has no snapshot-controller"),
+        }
         delete(bed).await?;
-        capacity_is(bed, "10Gi").await
+        let leaks = chandler.metrics().await?.sum("chandler_possible_leaks_total", &[]);
+        ensure!(leaks == 0.0, "Chandler has reported {leaks} possible leaks");
+        capacity_is(bed, "20Gi").await
     })
     .await
 }
@@ -45,20 +61,23 @@ fn start_driver(bed: &Bed, plugin: &Path) -> Result<Process> {
     let mut command = Command::new(plugin);
     command.arg(format!("--endpoint=unix://{}", bed.socket.display()));
     command.arg("--statedir").arg(bed.dir.join("state")).args(["--nodeid", NODE_NAME]);
-    command.args(["--capacity=fast=10Gi", "--enable-attach", "--check-volume-lifecycle", "-v=5"]);
+    command.args(["--capacity=fast=20Gi", "--enable-attach", "--check-volume-lifecycle", "-v=5"]);
     command.args(["--enable-controller-modify-volume", "--accepted-mutable-parameter-names=tier"]);
     Process::spawn(command, &bed.dir.join("hostpathplugin.log"))
 }
 
-/// The volumes in the driver's own state file.
-fn backend(bed: &Bed) -> Result<Vec<Value>> {
+/// The `Volumes`, `Snapshots` or `GroupSnapshots` in the driver's own state file.
+fn backend(bed: &Bed, list: &str) -> Result<Vec<Value>> {
     let state: Value = serde_json::from_slice(&std::fs::read(bed.dir.join("state/state.json"))?)?;
-    Ok(state.items("/Volumes").to_vec())
+    Ok(state.items(&format!("/{list}")).to_vec())
 }
 
 fn recorded(bed: &Bed, volume: &Value) -> Result<Value> {
     let handle = volume.text("/spec/csi/volumeHandle");
-    backend(bed)?.into_iter().find(|v| v["VolID"] == handle).context("the driver lacks the volume")
+    backend(bed, "Volumes")?
+        .into_iter()
+        .find(|v| v["VolID"] == handle)
+        .context("the driver lacks the volume")
 }
 
 async fn capacity_is(bed: &Bed, free: &str) -> Result<()> {
@@ -122,13 +141,15 @@ async fn clone(bed: &Bed, source: &Value) -> Result<()> {
 }
 
 async fn delete(bed: &Bed) -> Result<()> {
-    for (kind, name) in [(POD, "app"), (POD, "copier"), (CLAIM, "data"), (CLAIM, "copy")] {
-        bed.delete(kind, name).await?;
+    for kind in [POD, CLAIM] {
+        for object in bed.list(kind).await? {
+            bed.delete(kind, object.name()).await?;
+        }
     }
     for kind in [ATTACHMENT, CLAIM, VOLUME] {
         wait(&format!("no {}", kind.plural), async || Ok(bed.list(kind).await?.is_empty())).await?;
     }
-    ensure!(backend(bed)?.is_empty(), "the driver still has volumes");
+    ensure!(backend(bed, "Volumes")?.is_empty(), "the driver still has volumes");
     println!("ok  detach and delete: the driver has no volume left");
     Ok(())
 }
