@@ -27,7 +27,7 @@ enum Command {
     Chaos(chaos::Options),
     /// Measures how Chandler comes through a kill, a failover, a driver restart and a hung backend.
     Recovery,
-    /// Measures Chandler, the Go sidecars and the floor on the same work.
+    /// Measures Chandler and the Go sidecars on the same work.
     Bench(bench::Options),
     /// The part of the benchmark that runs in a process of its own.
     #[command(hide = true)]

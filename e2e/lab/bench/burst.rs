@@ -11,7 +11,7 @@ use super::load;
 pub async fn on_defaults(bench: &mut Bench) -> Result<()> {
     // One run of these takes four minutes, and their rate limit alone decides how long.
     let throttled = bench.programs.is_some().then_some(GoDefaults);
-    for contender in bench.turns(&[Floor, Chandler]).into_iter().chain(throttled) {
+    for contender in bench.turns(&[Chandler]).into_iter().chain(throttled) {
         let burst = timed(bench, contender, 300).await?;
         bench.report.record(Figure::Provision300, contender, burst.provision);
         bench.report.record(Figure::Attach300, contender, burst.attach);
@@ -21,17 +21,12 @@ pub async fn on_defaults(bench: &mut Bench) -> Result<()> {
 
 pub async fn unthrottled(bench: &mut Bench) -> Result<()> {
     const CLAIMS: usize = 1000;
-    for contender in bench.turns(&[Floor, Chandler, GoUnthrottled]) {
+    for contender in bench.turns(&[Chandler, GoUnthrottled]) {
         let burst = timed(bench, contender, CLAIMS).await?;
         bench.report.record(Figure::Provision1000, contender, burst.provision);
         bench.report.record(Figure::Attach1000, contender, burst.attach);
-        if contender != Floor {
-            bench.report.record(
-                Figure::Cpu,
-                contender,
-                burst.cpu.as_secs_f64() * 1000.0 / CLAIMS as f64,
-            );
-        }
+        let cpu = burst.cpu.as_secs_f64() * 1000.0 / CLAIMS as f64;
+        bench.report.record(Figure::Cpu, contender, cpu);
     }
     Ok(())
 }

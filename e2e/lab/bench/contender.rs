@@ -4,17 +4,14 @@ use std::{fmt, fs};
 
 use chandler_e2e::prelude::*;
 use serde::{Deserialize, Serialize};
-use tokio_util::task::AbortOnDropHandle;
 
-use super::{Bench, floor};
+use super::Bench;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Contender {
     Chandler,
     /// Chandler, with the scheduler calling its extender.
     WithExtender,
-    /// A client that makes only the writes that no controller can avoid.
-    Floor,
     GoDefaults,
     GoUnthrottled,
     /// The peer of Chandler's own API.
@@ -35,7 +32,6 @@ impl fmt::Display for Contender {
             Self::Chandler => "Chandler",
             Self::WithExtender => "Chandler, extender",
             Self::PerNode => "Chandler, per node",
-            Self::Floor => "floor",
             Self::GoDefaults => "Go sidecars, defaults",
             Self::GoUnthrottled => "Go sidecars, unthrottled",
             Self::KubeApiserver => "kube-apiserver",
@@ -46,7 +42,6 @@ impl fmt::Display for Contender {
 /// A contender at work. Dropping it stops it.
 pub struct Running {
     pub replicas: Vec<Replica>,
-    _floor: Option<AbortOnDropHandle<()>>,
 }
 
 /// The memory of all of a contender's processes, in MiB.
@@ -100,9 +95,8 @@ impl Bench {
         parts: &[Sidecar],
         flags: &[&str],
     ) -> Result<Running> {
-        let mut running = Running { replicas: Vec::new(), _floor: None };
+        let mut running = Running { replicas: Vec::new() };
         match (contender, &self.programs) {
-            (Contender::Floor, _) => running._floor = Some(floor::start(bed).await?),
             (Contender::GoDefaults | Contender::GoUnthrottled, Some(folder)) => {
                 for &sidecar in parts {
                     let unthrottled = if contender == Contender::GoUnthrottled {

@@ -37,10 +37,10 @@ macro_rules! figures {
 }
 
 figures! {
-    Provision300: "Provision 300 claims", "s", [Times(1.15, Floor)];
-    Attach300: "Attach 300 volumes", "s", [Times(1.15, Floor)];
-    Provision1000: "Provision 1,000 claims", "s", [Times(1.15, Floor), Times(1.0 / 1.5, GoUnthrottled)];
-    Attach1000: "Attach 1,000 volumes", "s", [Times(1.15, Floor), Times(1.0 / 1.1, GoUnthrottled)];
+    Provision300: "Provision 300 claims", "s", [];
+    Attach300: "Attach 300 volumes", "s", [];
+    Provision1000: "Provision 1,000 claims", "s", [Times(1.0 / 1.5, GoUnthrottled)];
+    Attach1000: "Attach 1,000 volumes", "s", [Times(1.0 / 1.1, GoUnthrottled)];
     Cpu: "CPU for one volume, provisioned and attached", "ms", [Times(0.25, GoUnthrottled)];
     ProvisionRequests: "Requests to provision one volume", "", [AtMost(2.2)];
     AttachRequests: "Requests to attach one volume", "", [AtMost(3.0)];

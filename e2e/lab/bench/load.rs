@@ -11,8 +11,8 @@ use futures::{StreamExt, TryStreamExt, future, stream};
 use kube::api::{Api, ApiResource, DynamicObject};
 use kube::runtime::{WatchStreamExt, watcher};
 
-/// How many requests the load and the floor have in flight.
-pub const IN_FLIGHT: usize = 24;
+/// How many requests the load has in flight.
+const IN_FLIGHT: usize = 24;
 pub const CLASS_NAME: &str = "fast";
 /// The slowest piece of work takes the Go sidecars three minutes.
 const DEADLINE: Duration = Duration::from_mins(10);
@@ -153,10 +153,6 @@ impl Watch {
             })
         });
         Ok(Self(changed.boxed()))
-    }
-
-    pub fn into_stream(self) -> BoxStream<'static, Result<Value>> {
-        self.0
     }
 
     /// The names of the next `count` objects that match.

@@ -1,5 +1,4 @@
-//! Measures Chandler, the Go sidecars and the floor on the same work. `docs/performance.md` has
-//! the method.
+//! Measures Chandler and the Go sidecars on the same work. `docs/performance.md` has the method.
 
 mod api;
 mod burst;
@@ -8,7 +7,6 @@ mod chart;
 mod contender;
 pub mod feed;
 mod figure;
-mod floor;
 mod load;
 mod memory;
 mod report;
