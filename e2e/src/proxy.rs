@@ -1,14 +1,19 @@
-//! A loopback TCP proxy that a test can stall, cut or silence.
+//! A loopback TCP proxy that a test can delay, stall, cut or silence.
 
 use std::net::Ipv4Addr;
 use std::pin::pin;
+use std::time::Duration;
 
 use anyhow::Result;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinHandle, JoinSet};
+use tokio::time::{Instant, sleep_until};
+
+/// How many reads may be on their way in one direction. It is too many to slow a delayed stream.
+const READS_UNDER_WAY: usize = 256;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Flow {
@@ -35,11 +40,17 @@ pub struct Proxy {
 impl Proxy {
     /// Starts a proxy to these loopback ports.
     pub async fn to(backends: &[u16]) -> Result<Self> {
+        Self::distant(backends, Duration::ZERO).await
+    }
+
+    /// The same, with this much added to each round trip, half of it in each direction.
+    pub async fn distant(backends: &[u16], round_trip: Duration) -> Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let port = listener.local_addr()?.port();
         let flow = watch::Sender::new(Flow::Open);
         let cuts = watch::Sender::new(Cut::Close);
-        let serving = serve(listener, backends.to_vec(), flow.subscribe(), cuts.subscribe());
+        let serving =
+            serve(listener, backends.to_vec(), round_trip / 2, flow.subscribe(), cuts.subscribe());
         Ok(Self { port, flow, cuts, task: tokio::spawn(serving) })
     }
 
@@ -73,6 +84,7 @@ impl Drop for Proxy {
 async fn serve(
     listener: TcpListener,
     backends: Vec<u16>,
+    delay: Duration,
     flow: watch::Receiver<Flow>,
     mut cuts: watch::Receiver<Cut>,
 ) {
@@ -81,7 +93,7 @@ async fn serve(
         while connections.try_join_next().is_some() {}
         cuts.mark_unchanged();
         let mut cuts = cuts.clone();
-        let forwarding = forward(client, backends.clone(), flow.clone());
+        let forwarding = forward(client, backends.clone(), delay, flow.clone());
         connections.spawn(async move {
             let mut forwarding = pin!(forwarding);
             tokio::select! {
@@ -95,7 +107,12 @@ async fn serve(
     }
 }
 
-async fn forward(client: TcpStream, backends: Vec<u16>, flow: watch::Receiver<Flow>) -> Result<()> {
+async fn forward(
+    client: TcpStream,
+    backends: Vec<u16>,
+    delay: Duration,
+    flow: watch::Receiver<Flow>,
+) -> Result<()> {
     let addresses: Vec<_> =
         backends.iter().map(|&port| (Ipv4Addr::LOCALHOST, port).into()).collect();
     let server = TcpStream::connect(addresses.as_slice()).await?;
@@ -103,23 +120,40 @@ async fn forward(client: TcpStream, backends: Vec<u16>, flow: watch::Receiver<Fl
     server.set_nodelay(true)?;
     let (from_client, to_client) = client.into_split();
     let (from_server, to_server) = server.into_split();
-    let up = pump(from_client, to_server, flow.clone());
-    tokio::try_join!(up, pump(from_server, to_client, flow))?;
+    let up = pump(from_client, to_server, delay, flow.clone());
+    tokio::try_join!(up, pump(from_server, to_client, delay, flow))?;
     Ok(())
 }
 
+/// Reads on while earlier bytes wait, so that the delays of a stream's pieces do not add up.
 async fn pump(
     mut from: OwnedReadHalf,
     mut to: OwnedWriteHalf,
+    delay: Duration,
     mut flow: watch::Receiver<Flow>,
 ) -> Result<()> {
-    let mut buffer = vec![0; 16 << 10];
-    loop {
-        let length = from.read(&mut buffer).await?;
-        flow.wait_for(|flow| *flow == Flow::Open).await?;
-        if length == 0 {
-            return Ok(to.shutdown().await?);
+    let (sender, mut under_way) = mpsc::channel(if delay.is_zero() { 1 } else { READS_UNDER_WAY });
+    let read = async move {
+        let mut buffer = vec![0; 16 << 10];
+        loop {
+            let bytes = from.read(&mut buffer).await.map(|length| buffer[..length].to_vec());
+            let is_last = !bytes.as_ref().is_ok_and(|bytes| !bytes.is_empty());
+            if sender.send((Instant::now() + delay, bytes)).await.is_err() || is_last {
+                return anyhow::Ok(());
+            }
         }
-        to.write_all(&buffer[..length]).await?;
-    }
+    };
+    let write = async {
+        while let Some((due, bytes)) = under_way.recv().await {
+            let bytes = bytes?;
+            // Even a sleep that is over waits for the timer's next tick.
+            if due > Instant::now() {
+                sleep_until(due).await;
+            }
+            flow.wait_for(|flow| *flow == Flow::Open).await?;
+            to.write_all(&bytes).await?;
+        }
+        Ok(to.shutdown().await?)
+    };
+    tokio::try_join!(read, write).map(drop)
 }

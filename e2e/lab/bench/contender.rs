@@ -13,6 +13,8 @@ pub enum Contender {
     /// Chandler, with the scheduler calling its extender.
     WithExtender,
     GoDefaults,
+    /// The Go sidecars, on the flags that the AWS EBS chart ships.
+    GoEbs,
     GoUnthrottled,
     /// The peer of Chandler's own API.
     KubeApiserver,
@@ -22,7 +24,7 @@ pub enum Contender {
 
 impl Contender {
     pub fn is_go(self) -> bool {
-        matches!(self, Self::GoDefaults | Self::GoUnthrottled)
+        matches!(self, Self::GoDefaults | Self::GoEbs | Self::GoUnthrottled)
     }
 }
 
@@ -33,6 +35,7 @@ impl fmt::Display for Contender {
             Self::WithExtender => "Chandler, extender",
             Self::PerNode => "Chandler, per node",
             Self::GoDefaults => "Go sidecars, defaults",
+            Self::GoEbs => "Go sidecars, EBS chart",
             Self::GoUnthrottled => "Go sidecars, unthrottled",
             Self::KubeApiserver => "kube-apiserver",
         })
@@ -124,7 +127,7 @@ impl Bench {
     }
 }
 
-fn unthrottled(sidecar: Sidecar) -> Vec<&'static str> {
+pub fn unthrottled(sidecar: Sidecar) -> Vec<&'static str> {
     let own: &[_] = match sidecar {
         Sidecar::Provisioner => &[
             "--kube-api-capacity-qps=5000",

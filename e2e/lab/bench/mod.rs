@@ -12,6 +12,7 @@ mod memory;
 mod report;
 mod reporters;
 mod snapshots;
+mod stateful_sets;
 
 use std::path::PathBuf;
 
@@ -46,6 +47,8 @@ enum Scenario {
     Defaults,
     /// 1,000 claims and their attachments, with the Go sidecars unthrottled.
     Burst,
+    /// 200 pods of StatefulSets, with a distant kube-apiserver and a slow driver.
+    StatefulSets,
     /// Requests for one volume, from the audit log.
     Requests,
     /// 80 snapshots, their requests, and how late the end of an upload is seen.
@@ -108,6 +111,7 @@ pub async fn run(options: Options) -> Result<()> {
         match scenario {
             Scenario::Defaults => burst::on_defaults(bench).await,
             Scenario::Burst => burst::unthrottled(bench).await,
+            Scenario::StatefulSets => stateful_sets::burst(bench).await,
             Scenario::Requests => burst::requests(bench).await,
             Scenario::Snapshots => snapshots::snapshots(bench).await,
             Scenario::Idle => memory::idle(bench).await,
