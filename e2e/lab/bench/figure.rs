@@ -42,6 +42,9 @@ figures! {
     Provision1000: "Provision 1,000 claims", "s", [Times(1.0 / 1.5, GoUnthrottled)];
     Attach1000: "Attach 1,000 volumes", "s", [Times(1.0 / 1.1, GoUnthrottled)];
     Cpu: "CPU for one volume, provisioned and attached", "ms", [Times(0.25, GoUnthrottled)];
+    Detach1000: "Detach 1,000 volumes", "s", [Times(1.0, GoUnthrottled)];
+    Delete1000: "Delete 1,000 volumes", "s", [Times(1.0, GoUnthrottled)];
+    RemovalCpu: "CPU for one volume, detached and deleted", "ms", [];
     StatefulSets: "Attach the volumes of 200 new pods, on the EBS chart's flags but for the rate limit", "s", [Times(1.0, GoUnthrottled)];
     StatefulSetsLimited: "The same with the chart's rate limit", "s", [Times(1.0, GoEbs)];
     StatefulSetsOnDefaults: "The same with no flags", "s", [];

@@ -78,6 +78,15 @@ pub async fn attach(bed: &Bed, volumes: &BTreeSet<String>) -> Result<f64> {
     Ok(start.elapsed().as_secs_f64())
 }
 
+/// Deletes objects at once. Returns the seconds until as many of the kind `awaited` are gone.
+pub async fn delete(bed: &Bed, kind: Kind, names: &BTreeSet<String>, awaited: Kind) -> Result<f64> {
+    let mut gone = Watch::deletions(bed, awaited).await?;
+    let start = Instant::now();
+    let delete = each(names, async |name| bed.delete(kind, name).await);
+    future::try_join(delete, gone.collect(names.len(), |_| true)).await?;
+    Ok(start.elapsed().as_secs_f64())
+}
+
 /// Waits for the binder, whose writes would otherwise slow the next step.
 pub async fn bound(bed: &Bed, count: usize) -> Result<()> {
     eventually_within(DEADLINE, "the binder", async || {
@@ -132,6 +141,27 @@ pub struct Watch(BoxStream<'static, Result<Value>>);
 
 impl Watch {
     pub async fn open(rest: &Rest, kind: Kind) -> Result<Self> {
+        Self::picking(rest, kind, |event| match event {
+            watcher::Event::Apply(object) | watcher::Event::InitApply(object) => Some(object),
+            _ => None,
+        })
+        .await
+    }
+
+    /// The objects that go from now on. It misses those that go while it lists again.
+    pub async fn deletions(rest: &Rest, kind: Kind) -> Result<Self> {
+        Self::picking(rest, kind, |event| match event {
+            watcher::Event::Delete(object) => Some(object),
+            _ => None,
+        })
+        .await
+    }
+
+    async fn picking(
+        rest: &Rest,
+        kind: Kind,
+        pick: fn(watcher::Event<DynamicObject>) -> Option<DynamicObject>,
+    ) -> Result<Self> {
         let (group, version) = kind.api_version.split_once('/').unwrap_or(("", kind.api_version));
         let resource = ApiResource::from_gvk_with_plural(
             &kube::api::GroupVersionKind::gvk(group, version, kind.kind),
@@ -144,14 +174,9 @@ impl Watch {
             .boxed();
         while !matches!(events.next().await.context("the watch ended")?, watcher::Event::InitDone) {
         }
-        let changed = events.filter_map(|event| {
-            future::ready(match event {
-                watcher::Event::Apply(object) | watcher::Event::InitApply(object) => {
-                    Some(serde_json::to_value(object).map_err(Into::into))
-                }
-                _ => None,
-            })
-        });
+        let changed = events
+            .filter_map(move |event| future::ready(pick(event)))
+            .map(|object| Ok(serde_json::to_value(object)?));
         Ok(Self(changed.boxed()))
     }
 

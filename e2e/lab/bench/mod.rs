@@ -45,7 +45,7 @@ pub struct Options {
 enum Scenario {
     /// 300 claims and their attachments, on each contender's defaults.
     Defaults,
-    /// 1,000 claims and their attachments, with the Go sidecars unthrottled.
+    /// 1,000 claims and their attachments, made and deleted, with the Go sidecars unthrottled.
     Burst,
     /// 200 pods of StatefulSets, with a distant kube-apiserver and a slow driver.
     StatefulSets,
