@@ -63,6 +63,10 @@ figures! {
     ColdStart: "Cold start there, until the first new volume", "s", [Times(1.0, GoDefaults)];
     OneClaim1000: "One claim beside 1,000 volumes", "ms", [];
     OneClaim10000: "One claim beside 10,000 volumes", "ms", [];
+    PerNodeAlone: "Resident memory of a per-node instance, beside no volumes", "MiB", [];
+    PerNode1000: "The same beside 1,000 volumes of other nodes", "MiB", [];
+    PerNode10000: "The same beside 10,000", "MiB", [];
+    PerNodeGrowth: "Memory that the last 9,000 of them add", "MiB", [AtMost(1.0)];
     UnrelatedPods: "Memory that 10,000 unrelated running pods add", "MiB", [AtMost(1.0)];
     ChurnGrowth: "Memory after ten rounds of 1,000 claims, over that after one", "x", [AtMost(1.1)];
     FedMemory: "Resident memory, fed 150,000 volumes on 5,000 nodes", "MiB", [AtMost(250.0)];

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
+use chandler_e2e::driver::Endpoint;
 use chandler_e2e::prelude::*;
 use chandler_e2e::rest::Rest;
 use futures::stream::BoxStream;
@@ -11,9 +12,13 @@ use futures::{StreamExt, TryStreamExt, future, stream};
 use kube::api::{Api, ApiResource, DynamicObject};
 use kube::runtime::{WatchStreamExt, watcher};
 
+use super::population;
+
 /// How many requests the load has in flight.
 const IN_FLIGHT: usize = 24;
 pub const CLASS_NAME: &str = "fast";
+/// A node that has a driver socket of its own, and none of the volumes.
+pub const OWN_NODE: &str = "own";
 /// The slowest piece of work takes the Go sidecars three minutes.
 const DEADLINE: Duration = Duration::from_mins(10);
 
@@ -26,10 +31,11 @@ pub async fn cluster(audit: bool) -> Result<Arc<Cluster>> {
 
 /// An instant driver with room for anything, and `nodes` nodes that are each a segment.
 pub async fn stage(bed: &Bed, nodes: usize) -> Result<RunningDriver> {
-    each(0..nodes, async |n| bed.add_node(&node_name(n), &format!("zone-{n}")).await).await?;
+    each(0..nodes, async |n| population::add_node(bed, n).await).await?;
     bed.create(bed.class(CLASS_NAME)).await?;
     bed.driver_with(|config| {
         config.pools = vec![Pool::new(Default::default(), 1 << 60)];
+        config.endpoints.push(Endpoint::on_node(OWN_NODE, bed.zone(OWN_NODE)));
         (config.files, config.record) = (false, false);
         // Volumes that are preloaded are unknown to the driver, and would be attached again.
         config.disabled.insert(Capability::ListVolumes);
@@ -39,6 +45,10 @@ pub async fn stage(bed: &Bed, nodes: usize) -> Result<RunningDriver> {
 
 pub fn node_name(n: usize) -> String {
     format!("node-{n}")
+}
+
+pub fn zone_name(n: usize) -> String {
+    format!("zone-{n}")
 }
 
 pub async fn each<T>(
@@ -108,32 +118,6 @@ pub async fn warm_up(bed: &Bed) -> Result<usize> {
     bound(bed, CLAIMS).await?;
     attach(bed, &volumes).await?;
     Ok(CLAIMS)
-}
-
-pub fn attacher_finalizer(bed: &Bed) -> String {
-    format!("external-attacher/{}", bed.driver_name.replace('.', "-"))
-}
-
-/// A PV as a provisioner writes it.
-pub fn provisioned_volume(bed: &Bed, name: &str, claim: &Value) -> Value {
-    let zone = json!({ "key": bed.topology_key, "operator": "In", "values": ["zone-0"] });
-    bed.volume(name, name, "1Gi").with(json!({
-        "metadata": {
-            "annotations": {
-                "pv.kubernetes.io/provisioned-by": bed.driver_name,
-                "volume.kubernetes.io/provisioner-deletion-secret-name": "",
-                "volume.kubernetes.io/provisioner-deletion-secret-namespace": "",
-            },
-            "finalizers": ["external-provisioner.volume.kubernetes.io/finalizer"],
-        },
-        "spec": {
-            "claimRef": { "apiVersion": "v1", "kind": CLAIM.kind, "namespace": bed.namespace, "name": claim.name(), "uid": claim.uid() },
-            "storageClassName": CLASS_NAME,
-            "persistentVolumeReclaimPolicy": "Delete",
-            "csi": { "volumeAttributes": { "storage.kubernetes.io/csiProvisionerIdentity": format!("1700000000000-1234-{}", bed.driver_name) } },
-            "nodeAffinity": { "required": { "nodeSelectorTerms": [{ "matchExpressions": [zone] }] } },
-        },
-    }))
 }
 
 /// The objects of a kind that change from now on. It resumes by itself.

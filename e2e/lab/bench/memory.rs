@@ -1,6 +1,5 @@
 //! Memory and latency at rest, beside many volumes, and after churn.
 
-use std::ops::Range;
 use std::time::Instant;
 
 use chandler_e2e::prelude::*;
@@ -8,8 +7,10 @@ use http::Method as Verb;
 
 use super::Bench;
 use super::contender::Contender::{self, *};
+use super::contender::{Running, unthrottled};
 use super::figure::Figure;
 use super::load::{self, CLASS_NAME, Watch};
+use super::population::{self, SELECTED_NODE};
 use super::report::percentile;
 
 const NODES: usize = 1000;
@@ -73,14 +74,20 @@ pub async fn at_scale(bench: &mut Bench) -> Result<()> {
     Bed::run_alone(load::cluster(false).await?, "bench", async |bed| {
         bed.cluster.controller_manager.kill();
         bed.cluster.scheduler.kill();
-        let _driver = load::stage(bed, NODES).await?;
-        preload(bed, 0..1_000).await?;
+        let driver = load::stage(bed, NODES).await?;
+        per_node(bench, bed, &driver, Figure::PerNodeAlone, &[Chandler]).await?;
+        population::add_volumes(bed, 0..1_000, NODES).await?;
         for (turn, contender) in bench.turns(&[Chandler]).into_iter().enumerate() {
             let visit = visit(bench, bed, contender, &format!("small-{turn}")).await?;
             bench.report.record(Figure::Memory1000, contender, visit.resident);
             bench.report.record(Figure::OneClaim1000, contender, visit.latency);
         }
-        preload(bed, 1_000..10_000).await?;
+        per_node(bench, bed, &driver, Figure::PerNode1000, &[Chandler]).await?;
+        population::add_volumes(bed, 1_000..10_000, NODES).await?;
+        per_node(bench, bed, &driver, Figure::PerNode10000, &[Chandler, GoUnthrottled]).await?;
+        let [few, many] = [Figure::PerNode1000, Figure::PerNode10000]
+            .map(|figure| bench.report.median(figure, Chandler).context("no samples"));
+        bench.report.record(Figure::PerNodeGrowth, Chandler, many? - few?);
         for (turn, contender) in bench.turns(&[Chandler, GoDefaults]).into_iter().enumerate() {
             let name = format!("large-{turn}");
             let visit = visit(bench, bed, contender, &name).await?;
@@ -103,8 +110,35 @@ pub async fn at_scale(bench: &mut Bench) -> Result<()> {
     .await
 }
 
+/// Records the memory of one per-node instance that has made one volume. Of the Go sidecars, only
+/// the provisioner has that mode.
+async fn per_node(
+    bench: &mut Bench,
+    bed: &Bed,
+    driver: &RunningDriver,
+    figure: Figure,
+    contenders: &[Contender],
+) -> Result<()> {
+    let mut volumes = Watch::open(bed, VOLUME).await?;
+    let selected = json!({ "metadata": { "annotations": { SELECTED_NODE: load::OWN_NODE } } });
+    for (turn, contender) in bench.turns(contenders).into_iter().enumerate() {
+        let launch = match bench.programs.as_ref().filter(|_| contender.is_go()) {
+            Some(folder) => {
+                bed.go_sidecar(folder, Sidecar::Provisioner).args(unthrottled(Sidecar::Provisioner))
+            }
+            None => bed.chandler().binary(&bench.chandler),
+        };
+        let running = Running { replicas: bed.start_on_each_node(driver, launch).await? };
+        let name = format!("{figure:?}-{turn}").to_lowercase();
+        one_claim(bed, &mut volumes, handed_over(bed, &name).with(selected.clone())).await?;
+        running.rest().await?;
+        bench.report.record(figure, contender, running.memory()?.resident);
+    }
+    Ok(())
+}
+
 struct Visit {
-    running: super::contender::Running,
+    running: Running,
     cold_start: f64,
     resident: f64,
     latency: f64,
@@ -125,29 +159,6 @@ async fn visit(bench: &Bench, bed: &Bed, contender: Contender, name: &str) -> Re
 fn handed_over(bed: &Bed, name: &str) -> Value {
     let annotations = json!({ "volume.kubernetes.io/storage-provisioner": bed.driver_name });
     bed.claim(name, CLASS_NAME, "1Gi").with(json!({ "metadata": { "annotations": annotations } }))
-}
-
-/// Bound claims, each with its PV, its attachment and a running pod.
-async fn preload(bed: &Bed, numbers: Range<usize>) -> Result<()> {
-    eprintln!("Creating volumes {numbers:?}");
-    let finalizer = load::attacher_finalizer(bed);
-    load::each(numbers, async |n| {
-        let (name, node) = (format!("data-{n}"), load::node_name(n % NODES));
-        let volume = format!("pvc-00000000-0000-4000-8000-{n:012}");
-        let claim = bed.create(handed_over(bed, &name).with(json!({ "spec": { "volumeName": volume } }))).await?;
-        let status = json!({ "phase": "Bound", "accessModes": ["ReadWriteOnce"], "capacity": { "storage": "1Gi" } });
-        bed.patch_status(CLAIM, &name, json!({ "status": status })).await?;
-        let finalizers = json!({ "metadata": { "finalizers": ["external-provisioner.volume.kubernetes.io/finalizer", finalizer] } });
-        bed.create(load::provisioned_volume(bed, &volume, &claim).with(finalizers)).await?;
-        bed.patch_status(VOLUME, &volume, json!({ "status": { "phase": "Bound" } })).await?;
-        let published = json!([{ "volumeHandle": volume, "nodeID": node }]).to_string();
-        let annotations = json!({ "csi.alpha.kubernetes.io/node-id": node, "chandler.dev/published": published });
-        let attachment = bed.attachment(&format!("csi-{n:064}"), &volume, &node);
-        let attachment = bed.create(attachment.with(json!({ "metadata": { "finalizers": [finalizer], "annotations": annotations } }))).await?;
-        bed.patch_status(ATTACHMENT, attachment.name(), json!({ "status": { "attached": true } })).await?;
-        running_pod(bed, &name, &[&name], &node).await
-    })
-    .await
 }
 
 async fn running_pod(bed: &Bed, name: &str, claims: &[&str], node: &str) -> Result<()> {

@@ -9,6 +9,7 @@ pub mod feed;
 mod figure;
 mod load;
 mod memory;
+mod population;
 mod report;
 mod reporters;
 mod snapshots;
@@ -55,7 +56,7 @@ enum Scenario {
     Snapshots,
     /// Idle memory with and without the snapshotter, and one claim on an idle cluster.
     Idle,
-    /// Memory and cold start beside 1,000 and then 10,000 volumes.
+    /// Memory and cold start beside 1,000 and then 10,000 volumes, and a per-node instance there.
     Scale,
     /// Memory after rounds of creating and deleting claims.
     Churn,
