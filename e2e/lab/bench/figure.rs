@@ -4,11 +4,12 @@ use serde::{Deserialize, Serialize};
 
 use super::contender::Contender::{self, *};
 
-/// A bound on Chandler's median.
+/// A bound on Chandler's figure.
 #[derive(Clone, Copy)]
 pub enum Target {
-    /// At most this multiple of another contender's median.
+    /// On the median of its ratios to another contender, run by run.
     Times(f64, Contender),
+    /// On its median.
     AtMost(f64),
 }
 
@@ -39,8 +40,8 @@ macro_rules! figures {
 figures! {
     Provision300: "Provision 300 claims", "s", [];
     Attach300: "Attach 300 volumes", "s", [];
-    Provision1000: "Provision 1,000 claims", "s", [Times(1.0 / 1.5, GoUnthrottled)];
-    Attach1000: "Attach 1,000 volumes", "s", [Times(1.0 / 1.1, GoUnthrottled)];
+    Provision1000: "Provision 1,000 claims", "s", [Times(0.75, GoUnthrottled)];
+    Attach1000: "Attach 1,000 volumes", "s", [Times(0.75, GoUnthrottled)];
     Cpu: "CPU for one volume, provisioned and attached", "ms", [Times(0.25, GoUnthrottled)];
     Detach1000: "Detach 1,000 volumes", "s", [Times(1.0, GoUnthrottled)];
     Delete1000: "Delete 1,000 volumes", "s", [Times(1.0, GoUnthrottled)];
@@ -53,14 +54,14 @@ figures! {
     Snapshot80: "Take 80 snapshots", "s", [Times(1.0, GoUnthrottled)];
     SnapshotRequests: "Requests to take one snapshot", "", [AtMost(3.0)];
     UploadLateness: "From the end of a 35 s upload until its snapshot is ready", "s", [AtMost(5.0)];
-    OneClaim: "One claim on an idle cluster", "ms", [Times(1.0, GoDefaults)];
-    IdleMemory: "Resident memory, idle", "MiB", [Times(0.1, GoDefaults)];
-    IdleAnonymous: "Anonymous memory, idle", "MiB", [Times(0.25, GoDefaults)];
-    IdleWithSnapshotter: "Resident memory, idle, with the snapshotter", "MiB", [Times(0.1, GoDefaults)];
+    OneClaim: "One claim on an idle cluster", "ms", [Times(1.0, GoUnthrottled)];
+    IdleMemory: "Resident memory, idle", "MiB", [Times(0.1, GoUnthrottled)];
+    IdleAnonymous: "Anonymous memory, idle", "MiB", [Times(0.25, GoUnthrottled)];
+    IdleWithSnapshotter: "Resident memory, idle, with the snapshotter", "MiB", [Times(1.0 / 14.0, GoUnthrottled)];
     Memory1000: "Resident memory beside 1,000 volumes", "MiB", [];
-    Memory10000: "Resident memory beside 10,000 volumes", "MiB", [Times(1.0 / 12.0, GoDefaults)];
-    Peak10000: "Peak memory there, relist included", "MiB", [Times(0.125, GoDefaults)];
-    ColdStart: "Cold start there, until the first new volume", "s", [Times(1.0, GoDefaults)];
+    Memory10000: "Resident memory beside 10,000 volumes", "MiB", [Times(1.0 / 12.0, GoUnthrottled)];
+    Peak10000: "Peak memory there, relist included", "MiB", [Times(0.125, GoUnthrottled)];
+    ColdStart: "Cold start there, until the first new volume", "s", [Times(0.6, GoUnthrottled)];
     OneClaim1000: "One claim beside 1,000 volumes", "ms", [];
     OneClaim10000: "One claim beside 10,000 volumes", "ms", [];
     PerNodeAlone: "Resident memory of a per-node instance, beside no volumes", "MiB", [];

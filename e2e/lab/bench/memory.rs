@@ -19,7 +19,7 @@ pub async fn idle(bench: &mut Bench) -> Result<()> {
     Bed::run_alone(load::cluster(false).await?, "bench", async |bed| {
         let _driver = load::stage(bed, 3).await?;
         let mut volumes = Watch::open(bed, VOLUME).await?;
-        for (turn, contender) in bench.turns(&[Chandler, GoDefaults]).into_iter().enumerate() {
+        for (turn, contender) in bench.turns(&[Chandler, GoUnthrottled]).into_iter().enumerate() {
             let running = bench.start(bed, contender, &[]).await?;
             one_claim(bed, &mut volumes, bed.claim(&format!("first-{turn}"), CLASS_NAME, "1Gi"))
                 .await?;
@@ -58,7 +58,7 @@ async fn one_claim(bed: &Bed, volumes: &mut Watch, claim: Value) -> Result<f64> 
     Ok(start.elapsed().as_secs_f64() * 1000.0)
 }
 
-/// The median of a few claims, far enough apart for the Go sidecars' default rate.
+/// The median of a few claims, far enough apart for each to find the contender at rest.
 async fn latency(bed: &Bed, volumes: &mut Watch, claim: impl Fn(usize) -> Value) -> Result<f64> {
     let mut samples = Vec::new();
     for n in 0..5 {
@@ -88,7 +88,7 @@ pub async fn at_scale(bench: &mut Bench) -> Result<()> {
         let [few, many] = [Figure::PerNode1000, Figure::PerNode10000]
             .map(|figure| bench.report.median(figure, Chandler).context("no samples"));
         bench.report.record(Figure::PerNodeGrowth, Chandler, many? - few?);
-        for (turn, contender) in bench.turns(&[Chandler, GoDefaults]).into_iter().enumerate() {
+        for (turn, contender) in bench.turns(&[Chandler, GoUnthrottled]).into_iter().enumerate() {
             let name = format!("large-{turn}");
             let visit = visit(bench, bed, contender, &name).await?;
             bench.report.record(Figure::ColdStart, contender, visit.cold_start);

@@ -16,6 +16,7 @@ mod snapshots;
 mod stateful_sets;
 
 use std::path::PathBuf;
+use std::time::Instant;
 
 use chandler_e2e::prelude::*;
 use clap::ValueEnum;
@@ -42,7 +43,7 @@ pub struct Options {
     output: PathBuf,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Scenario {
     /// 300 claims and their attachments, on each contender's defaults.
     Defaults,
@@ -108,7 +109,7 @@ pub async fn run(options: Options) -> Result<()> {
         .iter()
         .filter(|scenario| only.is_empty() || only.contains(scenario))
     {
-        let bench = &mut bench;
+        let (bench, start) = (&mut bench, Instant::now());
         match scenario {
             Scenario::Defaults => burst::on_defaults(bench).await,
             Scenario::Burst => burst::unthrottled(bench).await,
@@ -126,6 +127,7 @@ pub async fn run(options: Options) -> Result<()> {
             Scenario::Extender => api::extender(bench).await,
             Scenario::Reporters => reporters::reporters(bench).await,
         }?;
+        eprintln!("The scenario {scenario:?} took {} s.", start.elapsed().as_secs());
         bench.report.save()?;
     }
     println!("{}", bench.report);

@@ -46,23 +46,37 @@ impl Report {
         Ok(fs::write(self.folder.join("bench.svg"), chart::svg(self))?)
     }
 
-    fn verdict(&self, figure: Figure, target: Target) -> Option<String> {
-        let ours = self.median(figure, Contender::Chandler)?;
-        let (value, limit, text) = match target {
-            Target::AtMost(limit) => (ours, limit, format!("at most {limit}")),
+    /// The median of Chandler's samples over another contender's. Neighbouring turns are paired,
+    /// since the machine's speed drifts.
+    fn ratio(&self, figure: Figure, other: Contender) -> Option<f64> {
+        let samples = self.samples.get(&figure)?;
+        let pairs = samples.get(&Contender::Chandler)?.iter().zip(samples.get(&other)?);
+        percentile(pairs.map(|(ours, theirs)| ours / theirs).collect(), 50.0)
+    }
+
+    fn verdict(&self, figure: Figure, target: Target) -> String {
+        let (value, limit, unit) = match target {
+            Target::AtMost(limit) => {
+                (self.median(figure, Contender::Chandler), limit, figure.unit().to_owned())
+            }
             Target::Times(limit, other) => {
-                let ratio = ours / self.median(figure, other)?;
-                (ratio, limit, format!("{ratio:.3}x {other}, at most {limit:.3}x"))
+                (self.ratio(figure, other), limit, format!("of {other}"))
             }
         };
-        Some(format!("{}: {text}", if value <= limit { "met" } else { "MISSED" }))
+        let Some(value) = value else {
+            return format!("not judged: the target is at most {limit:.3} {unit}");
+        };
+        let word = if value <= limit { "met" } else { "MISSED" };
+        let found = format!("{value:.3} {unit}");
+        format!("{word}: {}; the target is at most {limit:.3}", found.trim_end())
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (&figure, contenders) in &self.samples {
-            writeln!(f, "{}", figure.title())?;
+            let age = if self.measured.contains(&figure) { "" } else { " (measured earlier)" };
+            writeln!(f, "{}{age}", figure.title())?;
             let ours = self.median(figure, Contender::Chandler).filter(|&ours| ours > 0.0);
             for (&contender, samples) in contenders {
                 let [least, median, most] = [0.0, 50.0, 100.0]
@@ -81,10 +95,8 @@ impl fmt::Display for Report {
                     ratio.unwrap_or_default()
                 )?;
             }
-            for verdict in
-                figure.targets().into_iter().filter_map(|target| self.verdict(figure, target))
-            {
-                writeln!(f, "  {verdict}")?;
+            for target in figure.targets() {
+                writeln!(f, "  {}", self.verdict(figure, target))?;
             }
         }
         write!(f, "\nThe samples and the chart are in {}.", self.folder.display())
@@ -103,4 +115,29 @@ pub fn percentile(mut values: Vec<f64>, rank: f64) -> Option<f64> {
 pub fn rounded(value: f64) -> String {
     let decimals = [100.0, 10.0].iter().position(|&limit| value.abs() >= limit).unwrap_or(2);
     format!("{value:.decimals$}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ratio_is_judged_pair_by_pair_and_only_within_one_invocation() -> Result<()> {
+        let (folder, figure) = (tempfile::tempdir()?, Figure::ColdStart);
+        let target = |limit| Target::Times(limit, Contender::GoUnthrottled);
+        let mut report = Report::open(folder.path().to_owned())?;
+        // The ratio of the medians is 1.
+        for (ours, theirs) in [(1.0, 2.0), (4.0, 8.0), (5.0, 4.0)] {
+            report.record(figure, Contender::Chandler, ours);
+            report.record(figure, Contender::GoUnthrottled, theirs);
+        }
+        assert!(report.verdict(figure, target(0.6)).starts_with("met: 0.500 of Go"));
+        assert!(report.verdict(figure, target(0.4)).starts_with("MISSED: 0.500 of Go"));
+        report.save()?;
+
+        let mut report = Report::open(folder.path().to_owned())?;
+        report.record(figure, Contender::Chandler, 1.0);
+        assert!(report.verdict(figure, target(0.6)).starts_with("not judged"));
+        Ok(())
+    }
 }
