@@ -111,7 +111,7 @@ pub async fn at_scale(bench: &mut Bench) -> Result<()> {
 }
 
 /// Records the memory of one per-node instance that has made one volume. Of the Go sidecars, only
-/// the provisioner has that mode.
+/// the provisioner runs.
 async fn per_node(
     bench: &mut Bench,
     bed: &Bed,
