@@ -20,7 +20,7 @@ use super::load::{self, Watch};
 use super::report::percentile;
 
 /// An administrator's client for a replica's own port.
-async fn direct(bed: &Bed, replica: &Replica) -> Result<kube::Client> {
+pub async fn direct(bed: &Bed, replica: &Replica) -> Result<kube::Client> {
     let identity = bed.cluster.pki.client.issue_client("admin", &["system:masters"])?;
     let mut config = bed.cluster.kubeconfig_for(replica.secure_port, "", &bed.namespace);
     let [certificate, key] =

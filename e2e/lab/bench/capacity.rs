@@ -1,10 +1,12 @@
-//! Publishing capacity, and placing pods by it.
+//! Publishing capacity, the memory that its rows take, and placing pods by it.
 
 use std::time::Instant;
 
 use chandler_e2e::burst::{Burst, PUBLISH, STOCK_SCHEDULER};
 use chandler_e2e::prelude::*;
+use chandler_e2e::rest::Rest;
 
+use super::api::{direct, served};
 use super::contender::Contender::*;
 use super::figure::Figure;
 use super::load::{self, Watch};
@@ -43,6 +45,61 @@ pub async fn publishing(bench: &mut Bench) -> Result<()> {
         Ok(())
     })
     .await
+}
+
+/// What the classes add to the anonymous memory of a process that has only the nodes.
+pub async fn row_memory(bench: &mut Bench) -> Result<()> {
+    const NODES: usize = 3000;
+    const CLASSES: usize = 10;
+    const ROWS: usize = NODES * CLASSES;
+    Bed::run_alone(load::cluster(false).await?, "bench", async |bed| {
+        bed.cluster.controller_manager.kill();
+        bed.cluster.scheduler.kill();
+        let _driver = load::stage(bed, NODES).await?;
+        bed.delete(CLASS, load::CLASS_NAME).await?;
+        let bare = memory_with(bench, bed, [NODES, 0, 0]).await?;
+        for (figure, pools) in [(Figure::CapacityRow, 1), (Figure::CapacityAndPoolRow, CLASSES)] {
+            let mut classes = Vec::new();
+            for n in 0..CLASSES {
+                let tier = json!({ "parameters": { "tier": (n % pools).to_string() } });
+                classes.push(bed.create(bed.late_class(&format!("late-{n}")).with(tier)).await?);
+            }
+            for contender in bench.turns(&[Chandler]) {
+                let full = memory_with(bench, bed, [NODES, ROWS, NODES * pools]).await?;
+                bench.report.record(figure, contender, (full - bare) * 1024.0 / ROWS as f64);
+            }
+            load::each(&classes, async |class| bed.delete(CLASS, class.name()).await).await?;
+        }
+        Ok(())
+    })
+    .await
+}
+
+/// The anonymous MiB of a new process, once it serves this many segments, capacities and pools.
+async fn memory_with(bench: &Bench, bed: &Bed, counts: [usize; 3]) -> Result<f64> {
+    let running = bench.start(bed, Chandler, &["--capacity-poll-interval=1h"]).await?;
+    let api = Rest::new(direct(bed, &running.replicas[0]).await?, &bed.namespace);
+    let plurals = ["topologysegments", CAPACITY.plural, "storagepools"];
+    eventually_within(Duration::from_mins(10), "every row", async || {
+        running.rest().await?;
+        for (plural, count) in plurals.into_iter().zip(counts) {
+            let first = format!("{}?limit=1", served(bed, plural));
+            let page = api.request(http::Method::GET, &first, None).await?;
+            let others = page["metadata"]["remainingItemCount"].as_u64().unwrap_or(0);
+            let found = page.items("/items").len() + others as usize;
+            ensure!(found == count, "there are {found} {plural}");
+        }
+        for plural in &plurals[1..] {
+            let path = served(bed, plural);
+            let unpolled = format!("{path}?limit=1&fieldSelector=status.state!=Fresh");
+            ensure!(api.list_at(&unpolled).await?.is_empty(), "some {plural} are not fresh");
+        }
+        Ok(())
+    })
+    .await?;
+    let anonymous = running.memory()?.anonymous;
+    eprintln!("With {counts:?} segments, capacities and pools: {anonymous:.1} MiB");
+    Ok(anonymous)
 }
 
 /// A contender's last creates can land after it is gone, and the next one would adopt them.

@@ -1,7 +1,8 @@
 //! Feeds the controller more objects than a control plane on this machine could hold.
 //!
 //! The controller runs in a child process of the benchmark, so that its memory can be read. Its
-//! client leads to a generator of list pages and watch events, which keeps nothing.
+//! client leads to a generator of list pages and watch events, which keeps nothing. Its rows pass
+//! through an outbox and a hub into the API's stores, as in the binary.
 
 use std::convert::Infallible;
 use std::path::PathBuf;
@@ -9,9 +10,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
-use chandler_controller::Controller;
+use chandler_apiserver::{CertificateSource, Limits, Server};
 use chandler_controller::config::Config;
-use chandler_crds::{RowSink, Sinks};
+use chandler_controller::{ApiScope, Controller, Hub, Outbox};
+use chandler_crds::DEFAULT_GROUP;
 use chandler_e2e::driver::{self, DRIVER_NAME, Driver, ZONE_KEY};
 use chandler_e2e::prelude::*;
 use chandler_e2e::{keeper, process};
@@ -41,6 +43,7 @@ pub struct Options {
 #[derive(Serialize, Deserialize)]
 struct Outcome {
     resident: f64,
+    anonymous: f64,
     event_micros: f64,
 }
 
@@ -59,6 +62,7 @@ pub async fn growth(bench: &mut Bench) -> Result<()> {
     for contender in bench.turns(&[Contender::Chandler]) {
         let (small, large) = (feed(15_000).await?, feed(150_000).await?);
         bench.report.record(Figure::FedMemory, contender, large.resident);
+        bench.report.record(Figure::FedAnonymous, contender, large.anonymous);
         bench.report.record(Figure::FedEvent, contender, large.event_micros);
         bench.report.record(
             Figure::FedEventGrowth,
@@ -77,41 +81,69 @@ pub async fn run(Options { socket, volumes }: Options) -> Result<()> {
     let service = tower::service_fn(move |request: http::Request<_>| {
         std::future::ready(answer.respond(request.uri()))
     });
-    let sink = Arc::new(Discard);
-    let sinks = Sinks {
-        capacities: sink.clone(),
-        provisions: sink.clone(),
-        operations: sink.clone(),
-        segments: sink.clone(),
-        queues: sink,
-    };
-    let config = Config { csi_socket: socket, ..Config::default() };
-    let controller = Controller::new(
-        config,
-        kube::Client::new(service, "default"),
-        Some(sinks),
-        &mut Default::default(),
-    );
-    let handle = controller.handle();
+    let (client, outbox) = (kube::Client::new(service, "default"), Outbox::for_hub());
+    let mut config = Config { csi_socket: socket, ..Config::default() };
+    // No round of polls may fall among the timed events.
+    config.capacity.poll_interval = Duration::from_hours(1);
+    let mut registry = Default::default();
+    let controller =
+        Controller::new(config.clone(), client.clone(), Some(outbox.sinks()), &mut registry)
+            .with_pools(outbox.pools())
+            .with_own_row(outbox.own_row());
+    let (handle, hub) = (controller.handle(), hub(config, &controller, outbox));
     let measure = async {
-        wait("the caches", async || Ok(handle.readiness().iter().all(|(_, check)| check.is_ok())))
-            .await?;
-        // Time for the first poll of every segment.
-        tokio::time::sleep(Duration::from_secs(3)).await;
-        let resident = Memory::of([std::process::id()])?.resident;
+        eventually_within(Duration::from_mins(10), "the caches and the rows", async || {
+            ensure!(handle.readiness().iter().all(|(_, check)| check.is_ok()), "not ready");
+            // The pools' rows come a second after the last poll.
+            ensure!(is_at_rest().await? && is_at_rest().await?, "still at work");
+            Ok(())
+        })
+        .await?;
+        let Memory { resident, anonymous, .. } = Memory::of([std::process::id()])?;
         let start = Instant::now();
         start_changes.send(true)?;
         let _ = cluster.delivered.acquire_many(CHANGED.len() as u32).await?;
         anyhow::Ok(Outcome {
             resident,
+            anonymous,
             event_micros: start.elapsed().as_secs_f64() * 1e6 / (CHANGED.len() * CHANGES) as f64,
         })
     };
     tokio::select! {
         stopped = controller.run(Default::default()) => bail!("the controller stopped: {stopped:?}"),
+        () = hub.run(client, DEFAULT_GROUP, Default::default()) => bail!("the hub stopped"),
         outcome = measure => println!("{}", json!(outcome?)),
     }
     Ok(())
+}
+
+/// A hub with the real stores. The server is never bound, so it reads no certificate.
+fn hub(config: Config, controller: &Controller, outbox: Outbox) -> Hub {
+    let server = chandler_apiserver::Config {
+        group: DEFAULT_GROUP.to_owned(),
+        listen: ([127, 0, 0, 1], 0).into(),
+        certificate: CertificateSource::Files { certificate: PathBuf::new(), key: PathBuf::new() },
+        limits: Limits::default(),
+        shutdown_delay: Duration::ZERO,
+    };
+    let (local, registry) = (Some((controller.handle(), outbox)), &mut Default::default());
+    let mut stores = Server::builder(server, registry);
+    Hub::new(ApiScope::Driver, config, Duration::from_mins(30), local, &mut stores, registry)
+}
+
+/// Whether this process's threads together run for less than 2% of the next second.
+async fn is_at_rest() -> Result<bool> {
+    let run_time = || -> Result<Duration> {
+        let mut nanos = 0;
+        for thread in std::fs::read_dir("/proc/self/task")? {
+            let stat = std::fs::read_to_string(thread?.path().join("schedstat"))?;
+            nanos += stat.split(' ').next().unwrap_or_default().parse::<u64>()?;
+        }
+        Ok(Duration::from_nanos(nanos))
+    };
+    let before = run_time()?;
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    Ok(run_time()?.abs_diff(before) < Duration::from_millis(20))
 }
 
 type Body = StreamBody<BoxStream<'static, Result<Frame<Bytes>, Infallible>>>;
@@ -213,14 +245,4 @@ fn object(kind: Kind, n: usize, version: u64) -> String {
             meta(&format!("class-{n}"))
         ),
     }
-}
-
-/// Rows are built, and not kept: the store is measured with the real API.
-struct Discard;
-
-impl<T> RowSink<T> for Discard {
-    fn open(&self, _: u64, _: Vec<T>) {}
-    fn put(&self, _: T) {}
-    fn remove(&self, _: Option<&str>, _: &str) {}
-    fn close(&self) {}
 }

@@ -70,11 +70,14 @@ figures! {
     PerNodeGrowth: "Memory that the last 9,000 of them add", "MiB", [AtMost(1.0)];
     UnrelatedPods: "Memory that 10,000 unrelated running pods add", "MiB", [AtMost(1.0)];
     ChurnGrowth: "Memory after ten rounds of 1,000 claims, over that after one", "x", [AtMost(1.1)];
-    FedMemory: "Resident memory, fed 150,000 volumes on 5,000 nodes", "MiB", [AtMost(250.0)];
+    FedMemory: "Resident memory, fed 150,000 volumes on 5,000 nodes", "MiB", [AtMost(160.0)];
+    FedAnonymous: "Anonymous memory there", "MiB", [];
     FedEvent: "One event there", "µs", [];
     FedEventGrowth: "One event there, over one beside 15,000 volumes", "x", [AtMost(1.5)];
     Publish: "Publish capacity for 1,000 nodes and 2 classes", "s", [Times(1.0, GoUnthrottled)];
     IdleWrites: "Capacity writes while nothing changes", "", [AtMost(0.0)];
+    CapacityRow: "Memory for one capacity row, where 10 classes share a pool", "KiB", [AtMost(1.5)];
+    CapacityAndPoolRow: "The same with its pool's row, where each class has a pool", "KiB", [];
     PlaceSingles: "Place 45 pods with one claim", "s", [];
     StuckSingles: "Pods with no node there after 30 s", "", [AtMost(0.0)];
     RefusedSingles: "Creates that the driver refuses there", "", [AtMost(0.0)];

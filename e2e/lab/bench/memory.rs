@@ -7,7 +7,7 @@ use http::Method as Verb;
 
 use super::Bench;
 use super::contender::Contender::{self, *};
-use super::contender::{Running, unthrottled};
+use super::contender::{Memory, Running, unthrottled};
 use super::figure::Figure;
 use super::load::{self, CLASS_NAME, Watch};
 use super::population::{self, SELECTED_NODE};
@@ -183,8 +183,9 @@ pub async fn after_churn(bench: &mut Bench) -> Result<()> {
             })
             .await?;
             running.rest().await?;
-            after.push(running.memory()?.resident);
-            eprintln!("After round {round}: {:.1} MiB", after[round - 1]);
+            let Memory { resident, anonymous, .. } = running.memory()?;
+            after.push(resident);
+            eprintln!("After round {round}: {resident:.1} MiB, of which {anonymous:.1} anonymous");
         }
         bench.report.record(Figure::ChurnGrowth, Chandler, after[9] / after[0]);
         load::each(0..10_000, async |n| {

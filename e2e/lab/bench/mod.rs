@@ -65,6 +65,8 @@ enum Scenario {
     Growth,
     /// Publishing the capacity of 1,000 nodes.
     Capacity,
+    /// Memory for the capacity rows of 3,000 segments and 10 classes.
+    Rows,
     /// Placing pods on nodes with small pools.
     Placement,
     /// A list of 10,000 rows.
@@ -121,6 +123,7 @@ pub async fn run(options: Options) -> Result<()> {
             Scenario::Churn => memory::after_churn(bench).await,
             Scenario::Growth => feed::growth(bench).await,
             Scenario::Capacity => capacity::publishing(bench).await,
+            Scenario::Rows => capacity::row_memory(bench).await,
             Scenario::Placement => capacity::placement(bench).await,
             Scenario::List => api::list(bench).await,
             Scenario::Watchers => api::watchers(bench).await,
