@@ -10,6 +10,7 @@ mod format;
 pub mod journal;
 mod live;
 mod operation;
+mod packed;
 mod pool;
 mod provision;
 pub mod quantity;
@@ -30,6 +31,7 @@ pub use format::{format_age, format_size};
 pub use journal::ProvisionJournal;
 pub use live::Live;
 pub use operation::{LastError, OperationStatus, Phase};
+pub use packed::{Packed, Packer};
 pub use pool::{
     NamespaceUsage, PoolForecast, PoolSpec, PoolState, PoolStatus, StoragePool, UnreachableVolume,
 };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
-use crate::{Live, Served};
+use crate::{Live, Packed, Served};
 
 /// A kind whose rows can be rebuilt from their JSON and one moving figure. Such a row can travel in
 /// a report, and a store need not keep it in both forms.
@@ -23,6 +23,14 @@ pub trait Portable: Served + DeserializeOwned {
 pub trait RowStore<T>: Send + Sync {
     /// Adds or replaces a row. One that differs only in its moving figure causes no watch event.
     fn put(&self, row: T);
+    /// The same, for a caller that keeps the row's JSON, which the store may then share.
+    fn put_packed(&self, mut row: T, _json: Packed, figure: Live<i64>)
+    where
+        T: Portable,
+    {
+        row.set_figure(&figure);
+        self.put(row);
+    }
     /// Removes a row, if it exists. `namespace` is `None` for a cluster-scoped kind.
     fn remove(&self, namespace: Option<&str>, name: &str);
     /// The row as it was last put.

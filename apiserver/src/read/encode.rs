@@ -50,7 +50,7 @@ impl Encoder {
     /// One item of a list. Table cells are as they read at `now`.
     pub fn item(&self, row: &Row, version: Version, now: Timestamp, out: &mut Vec<u8>) {
         match self.shape {
-            Shape::Object => row.write_object(version, out),
+            Shape::Object => row.write_object(&self.store.kind, version, out),
             Shape::Metadata(api_version) => write_partial(row, version, api_version, out),
             Shape::Table(api_version) => {
                 out.extend_from_slice(br#"{"cells":"#);
@@ -59,7 +59,7 @@ impl Encoder {
                 match self.include {
                     IncludeObject::None => out.extend_from_slice(b"null"),
                     IncludeObject::Metadata => write_partial(row, version, api_version, out),
-                    IncludeObject::Object => row.write_object(version, out),
+                    IncludeObject::Object => row.write_object(&self.store.kind, version, out),
                 }
                 out.push(b'}');
             }

@@ -50,7 +50,8 @@ impl Page {
         if let Some(limit) = limit.filter(|limit| *limit < entries.len()) {
             let remaining = i64::try_from(entries.len() - limit).ok();
             entries.truncate(limit);
-            let token = |last: &Entry| ContinueToken { version, after: last.row.key() }.encode();
+            let token =
+                |last: &Entry| ContinueToken { version, after: last.row.key().clone() }.encode();
             metadata.continue_ = entries.last().map(token);
             if !selection.has_selectors() {
                 metadata.remaining_item_count = remaining;

@@ -35,8 +35,7 @@ impl Read<'_> {
     pub fn get(&self, key: &Key) -> Result<Vec<u8>, ApiError> {
         let encoder = self.encoder(false)?;
         let at_least = self.query.version()?.unwrap_or(0);
-        let (version, entry) =
-            self.store.read(|cache| (cache.version(), cache.get(key).cloned()))?;
+        let (version, entry) = self.store.read(|cache| (cache.version(), cache.get(key)))?;
         if at_least > version {
             return Err(ApiError::too_new(at_least, version));
         }

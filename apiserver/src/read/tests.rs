@@ -175,7 +175,7 @@ async fn old_changes_and_the_pages_that_need_them_age_out() {
     let first = client.list("limit=1").unwrap();
     assert_eq!(first["metadata"]["remainingItemCount"], 1);
     let next = format!("continue={}", first["metadata"]["continue"].as_str().unwrap());
-    let removed = client.store.untyped.read(|cache| cache.get(&Key::new(Some("a"), "y")).cloned());
+    let removed = client.store.untyped.read(|cache| cache.get(&Key::new(Some("a"), "y")));
     let removed = Arc::downgrade(&removed.unwrap().unwrap().row);
     client.store.remove(Some("a"), "y");
 

@@ -40,7 +40,7 @@ mod tests {
         fn a_token_round_trips_and_needs_no_escaping(
             version: u128, namespace in "[a-z0-9-]{0,10}", name in ".{1,20}",
         ) {
-            let token = ContinueToken { version, after: Key { namespace, name } };
+            let token = ContinueToken { version, after: Key::new(Some(&namespace), &name) };
             let text = token.encode();
             prop_assert!(text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b)));
             prop_assert_eq!(ContinueToken::decode(&text), Some(token));

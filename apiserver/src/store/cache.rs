@@ -3,6 +3,8 @@
 //! The history is the only record of the past. Watchers read it by cursor, and the later pages
 //! of a list undo it to see their snapshot, so neither holds any memory between reads.
 
+use std::borrow::Borrow;
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Bound;
 use std::sync::Arc;
@@ -12,7 +14,7 @@ use tokio::time::Instant;
 
 use super::{Key, Row, Version};
 
-/// The most changes that a kind keeps: some 8 MiB of rows at worst.
+/// The most changes that a kind keeps: some 4 MiB of ordinary rows.
 pub(crate) const HISTORY_LENGTH: usize = 4096;
 /// How long a change is kept. Above the bookmark period, so an idle watcher can always resume.
 pub(crate) const HISTORY_AGE: Duration = Duration::from_secs(75);
@@ -48,7 +50,7 @@ pub(crate) struct Span<'a> {
 
 impl Span<'_> {
     fn contains(&self, key: &Key) -> bool {
-        self.namespace.is_none_or(|namespace| key.namespace == namespace)
+        self.namespace.is_none_or(|namespace| *key.namespace == *namespace)
             && self.after.is_none_or(|after| key > after)
     }
 
@@ -74,11 +76,11 @@ impl PendingSnapshot {
             return self.current;
         }
         let mut rows: BTreeMap<_, _> =
-            self.current.into_iter().map(|entry| (entry.row.key(), entry)).collect();
+            self.current.into_iter().map(|entry| (entry.row.key().clone(), entry)).collect();
         for change in self.undo.iter().rev() {
             match (&change.before, &change.after) {
-                (Some(before), _) => rows.insert(before.row.key(), before.clone()),
-                (None, Some(added)) => rows.remove(&added.key()),
+                (Some(before), _) => rows.insert(before.row.key().clone(), before.clone()),
+                (None, Some(added)) => rows.remove(added.key()),
                 (None, None) => None,
             };
         }
@@ -86,8 +88,42 @@ impl PendingSnapshot {
     }
 }
 
+/// A row that is compared by its key alone, so that the tree holds no copy of that.
+struct ByKey(Arc<Row>);
+
+impl Borrow<Key> for ByKey {
+    fn borrow(&self) -> &Key {
+        self.0.key()
+    }
+}
+
+impl Ord for ByKey {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.0.key().cmp(other.0.key())
+    }
+}
+
+impl PartialOrd for ByKey {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for ByKey {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for ByKey {}
+
+fn entry((ByKey(row), version): (&ByKey, &Version)) -> Entry {
+    Entry { version: *version, row: row.clone() }
+}
+
 pub(crate) struct WatchCache {
-    rows: BTreeMap<Key, Entry>,
+    /// Each row, with the version at which it last changed.
+    rows: BTreeMap<ByKey, Version>,
     version: Version,
     /// The changes up to `version`, whose versions are consecutive.
     history: VecDeque<Arc<Change>>,
@@ -95,13 +131,13 @@ pub(crate) struct WatchCache {
 
 impl WatchCache {
     pub fn new(version: Version, rows: Vec<Arc<Row>>) -> Self {
-        let rows = rows.into_iter().map(|row| (row.key(), Entry { version, row })).collect();
-        Self { rows, version, history: VecDeque::new() }
+        let rows = rows.into_iter().map(|row| (ByKey(row), version));
+        Self { rows: rows.collect(), version, history: VecDeque::new() }
     }
 
     /// The same rows with no history, so that no earlier version is valid.
     pub fn restarted_at(mut self, version: Version) -> Self {
-        self.rows.values_mut().for_each(|entry| entry.version = version);
+        self.rows.values_mut().for_each(|changed| *changed = version);
         Self { rows: self.rows, version, history: VecDeque::new() }
     }
 
@@ -109,17 +145,19 @@ impl WatchCache {
         self.version
     }
 
-    pub fn get(&self, key: &Key) -> Option<&Entry> {
-        self.rows.get(key)
+    pub fn get(&self, key: &Key) -> Option<Entry> {
+        self.rows.get_key_value(key).map(entry)
     }
 
     /// Sets or removes a row, and tells whether that was a change.
-    pub fn apply(&mut self, key: Key, after: Option<Arc<Row>>) -> bool {
+    pub fn apply(&mut self, key: &Key, after: Option<Arc<Row>>) -> bool {
         let version = self.version + 1;
-        let before = match &after {
-            Some(row) => self.rows.insert(key, Entry { version, row: row.clone() }),
-            None => self.rows.remove(&key),
-        };
+        // An insertion alone would keep the old row, which is the tree's key.
+        let before = self.rows.remove_entry(key);
+        let before = before.map(|(ByKey(row), version)| Entry { version, row });
+        if let Some(row) = &after {
+            self.rows.insert(ByKey(row.clone()), version);
+        }
         if before.is_none() && after.is_none() {
             return false;
         }
@@ -148,9 +186,9 @@ impl WatchCache {
         span: Span,
     ) -> Result<PendingSnapshot, VersionOutOfRange> {
         let undo = self.changes_after(version)?.cloned().collect();
-        let rows = self.rows.range((span.start(), Bound::Unbounded));
-        let rows = rows.take_while(|(key, _)| span.contains(key));
-        Ok(PendingSnapshot { current: rows.map(|(_, entry)| entry.clone()).collect(), undo })
+        let rows = self.rows.range::<Key, _>((span.start(), Bound::Unbounded));
+        let rows = rows.take_while(|(ByKey(row), _)| span.contains(row.key()));
+        Ok(PendingSnapshot { current: rows.map(entry).collect(), undo })
     }
 
     /// Removes the changes that are past their age, for the caller to drop outside the lock.

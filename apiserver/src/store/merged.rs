@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use chandler_crds::{Portable, RowStore};
+use chandler_crds::{Live, Packed, Portable, RowStore};
 use http::HeaderValue;
 
 use super::{Key, Row, State, UntypedStore, WatchCache, first_version};
@@ -23,23 +23,35 @@ impl<T: Portable> MergedStore<T> {
     }
 
     fn row(&self, key: &Key) -> Option<Arc<Row>> {
-        Some(self.untyped.state.lock().cache()?.get(key)?.row.clone())
+        Some(self.untyped.state.lock().cache()?.get(key)?.row)
+    }
+
+    fn insert(&self, encoded: Result<Row, serde_json::Error>) {
+        let Some(row) = self.untyped.checked(encoded) else { return };
+        if !self.row(row.key()).is_some_and(|present| present.absorb(&row)) {
+            self.untyped.apply(row.key(), Some(row.clone()));
+        }
     }
 }
 
 impl<T: Portable> RowStore<T> for MergedStore<T> {
     fn put(&self, mut row: T) {
         row.metadata_mut().resource_version = None;
-        let encoded = Row::encode_portable(&self.untyped.kind.api_version, &row);
-        let Some(row) = self.untyped.checked(encoded) else { return };
-        let key = row.key();
-        if !self.row(&key).is_some_and(|present| present.absorb(&row)) {
-            self.untyped.apply(key, Some(row));
+        let json = self.untyped.pack(&row);
+        self.insert(json.and_then(|json| Row::portable(&row, json, row.figure())));
+    }
+
+    fn put_packed(&self, mut row: T, json: Packed, figure: Live<i64>) {
+        if row.metadata().resource_version.is_some() {
+            // The JSON must have none.
+            row.set_figure(&figure);
+            return self.put(row);
         }
+        self.insert(Row::portable(&row, json, figure));
     }
 
     fn remove(&self, namespace: Option<&str>, name: &str) {
-        self.untyped.apply(Key::new(namespace, name), None);
+        self.untyped.apply(&Key::new(namespace, name), None);
     }
 
     fn get(&self, namespace: Option<&str>, name: &str) -> Option<T> {
@@ -81,7 +93,7 @@ fn header(text: &str) -> Option<HeaderValue> {
 
 #[cfg(test)]
 mod tests {
-    use chandler_crds::{Cell, Live, Phase, Provision};
+    use chandler_crds::{Cell, Live, Packer, Phase, Provision};
     use k8s_openapi::jiff::Timestamp;
     use serde_json::json;
 
@@ -134,6 +146,26 @@ mod tests {
             [Some(""), Some("v"), None]
         );
         assert_eq!([read.field("spec.selectedNode"), read.field("status.phase")], ["", "Queued"]);
+    }
+
+    #[test]
+    fn a_packed_row_is_served_as_any_other() {
+        let store = MergedStore::new("g.example");
+        store.show(1);
+        let put_packed = |row: Provision| {
+            let json = Packer::default().pack(&serde_json::to_vec(&row).unwrap());
+            let figure = row.figure();
+            store.put_packed(row, json, figure);
+        };
+        put_packed(queued(9));
+        let version = store.untyped.read(|cache| cache.version());
+        store.put(queued(5));
+        let mut versioned = queued(2);
+        versioned.metadata.resource_version = Some("7".to_owned());
+        put_packed(versioned);
+        assert_eq!(store.untyped.read(|cache| cache.version()), version);
+        let row = store.get(Some("a"), "data").unwrap();
+        assert_eq!((row.figure().get(), row), (Some(2), queued(2)));
     }
 
     #[test]

@@ -11,7 +11,7 @@ mod selectable;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use chandler_crds::{RowSink, Served};
+use chandler_crds::{Packed, Packer, RowSink, Served};
 use http::HeaderValue;
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -45,6 +45,7 @@ pub(crate) struct UntypedStore {
     state: Mutex<State>,
     changed: watch::Sender<()>,
     warnings: Mutex<Vec<HeaderValue>>,
+    packer: Mutex<Packer>,
 }
 
 enum State {
@@ -80,7 +81,13 @@ fn first_version(epoch: u64, last: Version) -> Version {
 impl UntypedStore {
     fn new(kind: Kind, state: State) -> Arc<Self> {
         let (state, changed) = (Mutex::new(state), watch::Sender::new(()));
-        Arc::new(Self { kind, state, changed, warnings: Mutex::default() })
+        Arc::new(Self {
+            kind,
+            state,
+            changed,
+            warnings: Mutex::default(),
+            packer: Mutex::default(),
+        })
     }
 
     /// The `Warning` headers of a reply.
@@ -124,7 +131,7 @@ impl UntypedStore {
         }
     }
 
-    fn apply(&self, key: Key, row: Option<Arc<Row>>) {
+    fn apply(&self, key: &Key, row: Option<Arc<Row>>) {
         let is_change = self.state.lock().cache().is_some_and(|cache| cache.apply(key, row));
         if is_change {
             self.changed.send_replace(());
@@ -136,6 +143,11 @@ impl UntypedStore {
         *state = next(std::mem::replace(&mut *state, State::Closed { last: 0 }));
         drop(state);
         self.changed.send_replace(());
+    }
+
+    fn pack(&self, row: &impl Served) -> Result<Packed, serde_json::Error> {
+        let json = serde_json::to_vec(row)?;
+        Ok(self.packer.lock().pack(&json))
     }
 
     fn checked(&self, encoded: Result<Row, serde_json::Error>) -> Option<Arc<Row>> {
@@ -152,7 +164,7 @@ impl<T: Served> Store<T> {
 
     fn encode(&self, mut row: T) -> Option<Arc<Row>> {
         row.metadata_mut().resource_version = None;
-        self.untyped.checked(Row::encode(&self.untyped.kind.api_version, row))
+        self.untyped.checked(self.untyped.pack(&row).and_then(|json| Row::kept(row, json)))
     }
 }
 
@@ -171,12 +183,12 @@ impl<T: Served> RowSink<T> for Store<T> {
         if self.untyped.if_open(differs) == Some(true)
             && let Some(row) = self.encode(row)
         {
-            self.untyped.apply(key, Some(row));
+            self.untyped.apply(&key, Some(row));
         }
     }
 
     fn remove(&self, namespace: Option<&str>, name: &str) {
-        self.untyped.apply(Key::new(namespace, name), None);
+        self.untyped.apply(&Key::new(namespace, name), None);
     }
 
     fn close(&self) {

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::io::Write;
 use std::ops::Range;
 
-use chandler_crds::{Cell, Live, Portable, Served};
+use chandler_crds::{Cell, Live, Packed, Portable, Served};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
@@ -12,17 +12,18 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{Selectable, Version};
+use crate::kind::Kind;
 
 /// A row's namespace and name, by which rows sort. A cluster-scoped kind has an empty namespace.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Key {
-    pub namespace: String,
-    pub name: String,
+    pub namespace: Box<str>,
+    pub name: Box<str>,
 }
 
 impl Key {
     pub fn new(namespace: Option<&str>, name: &str) -> Self {
-        Self { namespace: namespace.unwrap_or_default().to_owned(), name: name.to_owned() }
+        Self { namespace: namespace.unwrap_or_default().into(), name: name.into() }
     }
 
     pub fn of(metadata: &ObjectMeta) -> Self {
@@ -53,34 +54,34 @@ enum Content {
 
 /// A row's JSON, and what selectors and Tables read.
 ///
-/// The JSON lacks the resource version, which is spliced in as it is written: a `DELETED` event
-/// carries old content under a new version, and needs no second encoding this way.
+/// The JSON lacks the kind, the API version and the resource version, which are spliced in as it is
+/// written: a `DELETED` event carries old content under a new version, and needs no second encoding.
 pub(crate) struct Row {
     pub selectable: Selectable,
     content: Content,
-    json: Box<[u8]>,
+    json: Packed,
     metadata: Range<usize>,
 }
 
 impl Row {
-    pub fn encode<T: Served>(api_version: &str, row: T) -> Result<Self, serde_json::Error> {
-        let (json, selectable) = (to_json(api_version, &row)?, Selectable::of(&row));
-        Self::assemble(json, selectable, Content::Kept(Box::new(row)))
+    pub fn kept<T: Served>(row: T, json: Packed) -> Result<Self, serde_json::Error> {
+        Self::assemble(json, Selectable::of(&row), Content::Kept(Box::new(row)))
     }
 
-    pub fn encode_portable<T: Portable>(
-        api_version: &str,
+    pub fn portable<T: Portable>(
         row: &T,
+        json: Packed,
+        figure: Live<i64>,
     ) -> Result<Self, serde_json::Error> {
         let content = Content::Decoded {
-            figure: Mutex::new(row.figure()),
+            figure: Mutex::new(figure),
             cells: |row, now| row.decode::<T>().map(|row| row.cells(now)).unwrap_or_default(),
         };
-        Self::assemble(to_json(api_version, row)?, Selectable::of(row), content)
+        Self::assemble(json, Selectable::of(row), content)
     }
 
     fn assemble(
-        json: Box<[u8]>,
+        json: Packed,
         selectable: Selectable,
         content: Content,
     ) -> Result<Self, serde_json::Error> {
@@ -89,17 +90,18 @@ impl Row {
             #[serde(borrow)]
             metadata: &'a RawValue,
         }
-        if selectable.name().is_empty() {
+        if selectable.key.name.is_empty() {
             return Err(serde::de::Error::missing_field("metadata.name"));
         }
-        let found = serde_json::from_slice::<Object>(&json)?.metadata.get();
-        let start = found.as_ptr().addr() - json.as_ptr().addr();
+        let text = json.unpack();
+        let found = serde_json::from_slice::<Object>(&text)?.metadata.get();
+        let start = found.as_ptr().addr() - text.as_ptr().addr();
         let metadata = start..start + found.len();
         Ok(Self { selectable, content, json, metadata })
     }
 
     pub fn decode<T: Portable>(&self) -> Option<T> {
-        let mut row: T = serde_json::from_slice(&self.json).ok()?;
+        let mut row: T = serde_json::from_slice(&self.json.unpack()).ok()?;
         if let Content::Decoded { figure, .. } = &self.content {
             row.set_figure(&figure.lock());
         }
@@ -117,7 +119,7 @@ impl Row {
     pub fn absorb(&self, newer: &Self) -> bool {
         match (&self.content, &newer.content) {
             (Content::Decoded { figure, .. }, Content::Decoded { figure: newer_figure, .. })
-                if self.json == newer.json =>
+                if self.json.unpack() == newer.json.unpack() =>
             {
                 *figure.lock() = newer_figure.lock().clone();
                 true
@@ -126,8 +128,8 @@ impl Row {
         }
     }
 
-    pub fn key(&self) -> Key {
-        Key::new(Some(self.selectable.namespace()), self.selectable.name())
+    pub fn key(&self) -> &Key {
+        &self.selectable.key
     }
 
     pub fn table_cells(&self, now: Timestamp) -> Vec<Cell> {
@@ -137,28 +139,24 @@ impl Row {
         }
     }
 
-    pub fn write_object(&self, version: Version, out: &mut Vec<u8>) {
-        out.extend_from_slice(&self.json[..self.metadata.start]);
-        self.write_metadata(version, out);
-        out.extend_from_slice(&self.json[self.metadata.end..]);
+    pub fn write_object(&self, kind: &Kind, version: Version, out: &mut Vec<u8>) {
+        let json = self.json.unpack();
+        // Kinds and API versions hold nothing that JSON must escape.
+        for part in [r#"{"kind":""#, kind.name, r#"","apiVersion":""#, &kind.api_version, r#"","#] {
+            out.extend_from_slice(part.as_bytes());
+        }
+        out.extend_from_slice(&json[1..self.metadata.start]);
+        write_versioned(&json[self.metadata.start..], version, out);
     }
 
     pub fn write_metadata(&self, version: Version, out: &mut Vec<u8>) {
-        // Writing to a Vec cannot fail. The comma is safe because every row has a name.
-        let _ = write!(out, r#"{{"resourceVersion":"{version}","#);
-        out.extend_from_slice(&self.json[self.metadata.start + 1..self.metadata.end]);
+        write_versioned(&self.json.unpack()[self.metadata.clone()], version, out);
     }
 }
 
-fn to_json<T: Served>(api_version: &str, content: &T) -> Result<Box<[u8]>, serde_json::Error> {
-    #[derive(Serialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Typed<'a, T> {
-        kind: &'a str,
-        api_version: &'a str,
-        #[serde(flatten)]
-        content: &'a T,
-    }
-    // The copy has no spare capacity.
-    Ok(serde_json::to_vec(&Typed { kind: T::KIND, api_version, content })?.as_slice().into())
+/// Writes JSON that begins with a row's metadata, and adds the version to that.
+fn write_versioned(json: &[u8], version: Version, out: &mut Vec<u8>) {
+    // Writing to a Vec cannot fail. The comma is safe because every row has a name.
+    let _ = write!(out, r#"{{"resourceVersion":"{version}","#);
+    out.extend_from_slice(&json[1..]);
 }

@@ -1,65 +1,63 @@
-//! What selectors read of a row, packed into two allocations.
-
-use std::borrow::Cow;
+//! What selectors read of a row.
 
 use chandler_crds::Served;
 
-/// The namespace and the name come before the fields.
-const FIRST_FIELD: usize = 2;
+use super::Key;
 
-/// A row's namespace, name, selectable fields, and then each label's key and value.
+/// Ends each value. No text in UTF-8 has this byte.
+const END: u8 = 0xff;
+
+/// A row's namespace, name, selectable fields and labels.
 pub(crate) struct Selectable {
+    pub key: Key,
     fields: &'static [&'static str],
-    text: Box<str>,
-    /// Where each value ends in `text`.
-    ends: Box<[usize]>,
+    /// The value of each field, and then each label's key and value.
+    values: Box<[u8]>,
 }
 
 impl Selectable {
     pub fn of<T: Served>(row: &T) -> Self {
-        let metadata = row.metadata();
-        let names = [&metadata.namespace, &metadata.name];
-        let mut values =
-            Vec::from_iter(names.map(|name| name.as_deref().unwrap_or_default().into()));
-        values.extend(T::FIELDS.iter().map(|path| row.field(path).unwrap_or_default()));
-        for (key, value) in metadata.labels.iter().flatten() {
-            values.extend([Cow::from(key), Cow::from(value)]);
+        let mut values = Vec::new();
+        let mut push = |value: &str| {
+            values.extend_from_slice(value.as_bytes());
+            values.push(END);
+        };
+        T::FIELDS.iter().for_each(|path| push(&row.field(path).unwrap_or_default()));
+        for (key, value) in row.metadata().labels.iter().flatten() {
+            push(key);
+            push(value);
         }
-        let mut end = 0;
-        let ends = values.iter().map(|value| {
-            end += value.len();
-            end
-        });
-        Self { fields: T::FIELDS, ends: ends.collect(), text: values.concat().into() }
+        // The copy has no spare capacity.
+        Self { key: Key::of(row.metadata()), fields: T::FIELDS, values: values.as_slice().into() }
     }
 
     pub fn namespace(&self) -> &str {
-        self.value(0)
-    }
-
-    pub fn name(&self) -> &str {
-        self.value(1)
+        &self.key.namespace
     }
 
     /// An unset field reads as empty.
     pub fn field(&self, path: &str) -> &str {
         match path {
             "metadata.namespace" => self.namespace(),
-            "metadata.name" => self.name(),
-            _ => match self.fields.iter().position(|field| *field == path) {
-                Some(index) => self.value(FIRST_FIELD + index),
-                None => "",
-            },
+            "metadata.name" => &self.key.name,
+            _ => {
+                let index = self.fields.iter().position(|field| *field == path);
+                index.and_then(|index| str::from_utf8(self.values().nth(index)?).ok()).unwrap_or("")
+            }
         }
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {
-        let mut keys = (FIRST_FIELD + self.fields.len()..self.ends.len()).step_by(2);
-        keys.find(|index| self.value(*index) == key).map(|index| self.value(index + 1))
+        let mut labels = self.values().skip(self.fields.len());
+        loop {
+            let (own_key, value) = (labels.next()?, labels.next()?);
+            if own_key == key.as_bytes() {
+                return str::from_utf8(value).ok();
+            }
+        }
     }
 
-    fn value(&self, index: usize) -> &str {
-        let start = if index == 0 { 0 } else { self.ends[index - 1] };
-        &self.text[start..self.ends[index]]
+    fn values(&self) -> impl Iterator<Item = &[u8]> {
+        self.values.split(|byte| *byte == END)
     }
 }

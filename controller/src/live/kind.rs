@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use chandler_crds::{
-    CSIStorageCapacity, Live, Portable, Provision, RowStore, Served, SnapshotOperation,
+    CSIStorageCapacity, Live, Packed, Portable, Provision, RowStore, Served, SnapshotOperation,
     StorageController, StoragePool, StoreSource, TopologySegment, VolumeOperation, WorkQueue,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -76,6 +76,10 @@ macro_rules! kinds {
 
             pub fn put(&self, row: Row) {
                 match row { $(Row::$kind(row) => self.$store.put(*row),)* }
+            }
+
+            pub fn put_packed(&self, row: Row, json: Packed, figure: Live<i64>) {
+                match row { $(Row::$kind(row) => self.$store.put_packed(*row, json, figure),)* }
             }
 
             /// A cluster-scoped row.

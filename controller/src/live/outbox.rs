@@ -7,10 +7,11 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use chandler_crds::{
-    ControllerSpec, Live, RowSink, Sinks, SnapshotOperation, StorageController, StoragePool,
+    ControllerSpec, Live, Packed, Packer, RowSink, Sinks, SnapshotOperation, StorageController,
+    StoragePool,
 };
 use parking_lot::Mutex;
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::value::RawValue;
 use tokio::sync::Notify;
 
 use super::kind::{Kind, OfKind, RowKey};
@@ -44,6 +45,7 @@ struct Contents {
     /// The epoch, and what the instance leads. `None` while it leads nothing.
     lead: Option<(u64, ControllerSpec)>,
     rows: BTreeMap<RowKey, Entry>,
+    packers: BTreeMap<Kind, Packer>,
     /// The kinds whose sinks are open.
     open: BTreeSet<Kind>,
     omits_rows: bool,
@@ -55,7 +57,7 @@ struct Contents {
 }
 
 struct Entry {
-    json: Arc<RawValue>,
+    json: Packed,
     figure: Live<i64>,
     sent_figure: Option<i64>,
 }
@@ -98,6 +100,7 @@ impl Outbox {
             reader,
             lead: None,
             rows: BTreeMap::new(),
+            packers: BTreeMap::new(),
             open: BTreeSet::new(),
             omits_rows: false,
             has_queued: false,
@@ -192,7 +195,7 @@ impl Contents {
         let [namespace, name] =
             [&metadata.namespace, &metadata.name].map(|part| part.as_deref().unwrap_or_default());
         let key = (T::TAG, ObjectKey::new(namespace, name));
-        let Ok(json) = to_raw_value(row) else { return self.remove(&key) };
+        let Ok(json) = serde_json::to_vec(row) else { return self.remove(&key) };
         if let Reader::Reporter { node } = &self.reader {
             let is_anothers = T::TAG == Kind::Provision
                 && node.is_some()
@@ -202,21 +205,19 @@ impl Contents {
             if is_anothers {
                 return self.remove(&key);
             }
-            if is_full || json.get().len() > MAX_ROW_BYTES {
+            if is_full || json.len() > MAX_ROW_BYTES {
                 self.omits_rows = true;
                 return self.remove(&key);
             }
         }
         let figure = row.figure();
         self.has_queued |= T::TAG != Kind::CSIStorageCapacity && figure.get().is_some();
-        let entry = Entry { json: json.into(), figure, sent_figure: None };
-        let is_same = |old: &Entry| {
-            old.json.get() == entry.json.get() && old.figure.get() == entry.figure.get()
+        let json = match self.rows.get(&key).filter(|old| old.json.unpack() == json) {
+            Some(old) if old.figure.get() == figure.get() => return false,
+            Some(old) => old.json.clone(),
+            None => self.packers.entry(T::TAG).or_default().pack(&json),
         };
-        if self.rows.get(&key).is_some_and(is_same) {
-            return false;
-        }
-        self.rows.insert(key.clone(), entry);
+        self.rows.insert(key.clone(), Entry { json, figure, sent_figure: None });
         self.mark(key)
     }
 
@@ -333,8 +334,12 @@ impl Entry {
         self.sent_figure = self.figure.get();
         // A change with neither would be a removal.
         let is_whole = dirt == Dirt::Row || self.sent_figure.is_none();
+        let packed = is_whole.then(|| self.json.clone());
+        let unpack =
+            |json: &Packed| RawValue::from_string(String::from_utf8(json.unpack()).ok()?).ok();
         Change {
-            row: is_whole.then(|| self.json.clone()),
+            row: packed.as_ref().and_then(unpack).map(Arc::from),
+            packed,
             figure: self.sent_figure,
             live: self.figure.clone(),
             ..Change::removal(key)

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use chandler_crds::{ControllerSpec, Live};
+use chandler_crds::{ControllerSpec, Live, Packed};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use smol_str::SmolStr;
@@ -95,11 +95,14 @@ pub struct Change {
     /// The figure itself, which only a hub in the same process gets.
     #[serde(skip)]
     pub live: Live<i64>,
+    /// The outbox's own copy of `row`, which such a hub shares.
+    #[serde(skip)]
+    pub packed: Option<Packed>,
 }
 
 impl Change {
     pub fn removal((kind, ObjectKey { namespace, name }): RowKey) -> Self {
-        Self { kind, namespace, name, row: None, figure: None, live: Live::default() }
+        Self { kind, namespace, name, row: None, figure: None, live: Live::default(), packed: None }
     }
 
     pub fn key(&self) -> RowKey {

@@ -6,7 +6,7 @@ use std::convert::Infallible;
 use std::fmt;
 use std::time::Duration;
 
-use chandler_crds::Live;
+use chandler_crds::{Live, Packed};
 use k8s_openapi::jiff::Timestamp;
 use smol_str::SmolStr;
 use tokio::sync::oneshot;
@@ -45,7 +45,8 @@ pub struct Batch {
 }
 
 pub enum Edit {
-    Put(Row, Live<i64>),
+    /// The local controller's row comes with its JSON, for the store to share.
+    Put(Row, Live<i64>, Option<Packed>),
     /// Only the row's moving figure has changed.
     Move(Live<i64>),
     Remove,

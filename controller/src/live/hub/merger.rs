@@ -217,7 +217,11 @@ impl Merger {
         let served = served_metadata(id, &key.name);
         let name = SmolStr::from(served.name.as_deref().unwrap_or_default());
         match edit {
-            Edit::Put(mut row, figure) => {
+            Edit::Put(row, figure, Some(json)) => {
+                self.note_offer(id, &name, &row);
+                self.stores.put_packed(row, json, figure);
+            }
+            Edit::Put(mut row, figure, None) => {
                 if !id.is_local() {
                     let metadata = row.metadata_mut();
                     (metadata.name, metadata.uid) = (served.name, served.uid);
@@ -241,7 +245,12 @@ impl Merger {
     }
 
     fn put(&mut self, id: &InstanceId, name: &SmolStr, row: Row) {
-        if let Row::Capacity(row) = &row
+        self.note_offer(id, name, &row);
+        self.stores.put(row);
+    }
+
+    fn note_offer(&mut self, id: &InstanceId, name: &SmolStr, row: &Row) {
+        if let Row::Capacity(row) = row
             && self.scope == ApiScope::Cluster
         {
             let source = match &id.node {
@@ -251,7 +260,6 @@ impl Merger {
             };
             self.set_offer(name, Some(Offer::of(row, source)));
         }
-        self.stores.put(row);
     }
 
     /// Keeps the index, the claims that read it, and the native rows that it hides in step.

@@ -58,7 +58,7 @@ fn provision_metadata(driver: &str, claim: &Claim) -> ObjectMeta {
 impl Instance {
     pub fn edit_provision(&mut self, key: &ObjectKey, edit: Edit) {
         match edit {
-            Edit::Put(Row::Provision(row), figure) => {
+            Edit::Put(Row::Provision(row), figure, _) => {
                 let json = serde_json::to_string(&row).unwrap_or_default();
                 self.provisions.insert(key.clone(), (json.as_str().into(), figure));
             }

@@ -17,7 +17,7 @@ impl Merger {
         let store = &self.stores.snapshots;
         let Some((name, shown)) = self.place(id, key) else { return };
         match (edit, shown) {
-            (Edit::Put(mut row, figure), _) => {
+            (Edit::Put(mut row, figure, _), _) => {
                 row.metadata_mut().name = Some(name);
                 row.set_figure(&figure);
                 self.stores.put(row);

@@ -235,7 +235,7 @@ fn leads_provisioner(lead: &ControllerSpec) -> bool {
 fn local_batch(mut report: Report) -> Batch {
     let edits = report.take_changes().map(|change| {
         let row = change.row.as_ref().and_then(|json| Row::decode(change.kind, json.get()).ok());
-        (change.key(), row.map_or(Edit::Remove, |row| Edit::Put(row, change.live)))
+        (change.key(), row.map_or(Edit::Remove, |row| Edit::Put(row, change.live, change.packed)))
     });
     Batch { edits: edits.collect(), head: report }
 }

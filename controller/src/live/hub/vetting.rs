@@ -70,7 +70,7 @@ pub fn read(sender: &InstanceId, body: &[u8]) -> Result<Batch, Refusal> {
 /// certain is refused; a Provision is shown only while the cache agrees.
 pub fn check_owner(sender: &InstanceId, batch: &Batch, cluster: &Cluster) -> Result<(), Refusal> {
     for (key, edit) in &batch.edits {
-        let Edit::Put(row, _) = edit else { continue };
+        let Edit::Put(row, ..) = edit else { continue };
         if let Some(fault) = foreign_claim(sender, key, row, cluster)
             .or_else(|| foreign_segment(sender, row, cluster))
         {
@@ -174,7 +174,7 @@ fn read_change(sender: &InstanceId, change: &Change) -> Result<Edit, Refusal> {
         annotations: Some([(SOURCE_ANNOTATION.to_owned(), sender.source())].into()),
         ..ObjectMeta::default()
     };
-    Ok(Edit::Put(row, figure.unwrap_or_default()))
+    Ok(Edit::Put(row, figure.unwrap_or_default(), None))
 }
 
 fn check_row(sender: &InstanceId, row: &Row) -> Result<(), Refusal> {
