@@ -48,6 +48,20 @@ impl Rows {
         }
     }
 
+    /// Opens a sink of the provisioner's with the rows that `fill` gives. Until they are encoded,
+    /// rows take several times the memory, and the allocator would keep it. So they go one by one
+    /// where `controller` tells the reader when it has them all.
+    pub fn open<T>(&self, sink: &dyn RowSink<T>, epoch: u64, fill: impl FnOnce(&mut dyn FnMut(T))) {
+        let mut rows = Vec::new();
+        if self.controller.is_some() {
+            sink.open(epoch, rows);
+            fill(&mut |row| sink.put(row));
+        } else {
+            fill(&mut |row| rows.push(row));
+            sink.open(epoch, rows);
+        }
+    }
+
     /// Notes that a key's rows may be outdated. Returns whether that is news.
     pub fn mark_dirty(&mut self, key: &Key) -> bool {
         (self.shows_provisions || self.shows_operations) && self.dirty.insert(key.clone())

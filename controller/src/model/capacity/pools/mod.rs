@@ -45,10 +45,9 @@ pub struct Pool {
     history: History,
 }
 
-/// What an update means for the rows.
+/// What an update means for the rows, beside those that it puts.
 #[derive(Debug, Default)]
 pub struct PoolChanges {
-    pub rows: Vec<StoragePool>,
     pub removed: Vec<String>,
     /// The outdated labels that are no segment. Each is a vacant term, or is gone.
     pub without_segment: Vec<Segment>,
@@ -119,7 +118,13 @@ impl Pools {
 }
 
 impl Tracker {
-    pub fn update_pools(&mut self, cache: &Cache, now: Now) -> PoolChanges {
+    /// `put` takes each row as it is made, since an update may concern every pool.
+    pub fn update_pools(
+        &mut self,
+        cache: &Cache,
+        now: Now,
+        mut put: impl FnMut(StoragePool),
+    ) -> PoolChanges {
         self.place_changed_terms();
         let pools = &mut self.pools;
         if pools.vacancies.needs_survey() {
@@ -137,7 +142,7 @@ impl Tracker {
                 row::Place { tracker: self, cache, labels: &labels, first_classes: &first_classes };
             let (pools, rows): (Vec<_>, Vec<_>) =
                 place.pools(&mut before, now.time).into_iter().unzip();
-            changes.rows.extend(rows);
+            rows.into_iter().for_each(&mut put);
             changes.removed.extend(before.into_iter().map(|pool| pool.name));
             if self.segments.id(&labels).is_none() {
                 changes.without_segment.push(labels.clone());

@@ -15,16 +15,16 @@ use crate::model::capacity::accounting::ledger::AccountKey;
 use crate::model::capacity::segments::{Members, SegmentId};
 use crate::model::row_metadata::cluster_metadata;
 
-pub fn open(tracker: &Tracker, sinks: &Sinks, epoch: u64) {
+pub fn all_capacities(tracker: &Tracker) -> impl Iterator<Item = CSIStorageCapacity> {
     let account_keys =
         tracker.ledger.classes().flat_map(|(class, _)| tracker.ledger.keys_of(class));
-    sinks.capacities.open(
-        epoch,
-        account_keys.filter_map(|account_key| capacity(tracker, &account_key)).collect(),
-    );
+    account_keys.filter_map(|account_key| capacity(tracker, &account_key))
+}
+
+pub fn all_segments(tracker: &Tracker) -> impl Iterator<Item = TopologySegment> {
     let segments = tracker.segments.iter().filter_map(|(id, _)| segment(tracker, id));
     let vacant = tracker.pools.vacancies.terms().filter_map(|term| vacant_segment(tracker, term));
-    sinks.segments.open(epoch, segments.chain(vacant).collect());
+    segments.chain(vacant)
 }
 
 pub fn capacity(tracker: &Tracker, account_key: &AccountKey) -> Option<CSIStorageCapacity> {

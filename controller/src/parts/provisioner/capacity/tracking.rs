@@ -30,18 +30,24 @@ pub fn begin(state: &mut State) {
     }
     cache.volumes.iter().for_each(|volume| tracker.count_volume(volume, 1));
     cache.claims.iter().for_each(|claim| tracker.count_claim(claim, 1));
-    let pool_rows = tracker.update_pools(cache, Now::read()).rows;
+    let epoch = state.lead(Part::Provisioner).map(|lead| lead.epoch);
+    match state.rows.pools.as_deref().zip(epoch) {
+        Some((sink, epoch)) => {
+            state.rows.open(sink, epoch, |put| _ = tracker.update_pools(cache, Now::read(), put));
+        }
+        None => _ = tracker.update_pools(cache, Now::read(), drop),
+    }
     state.provisioner.capacity = Some(tracker);
     let entries: Vec<_> =
         state.provisioner.journal.open_entries().map(|tracked| tracked.entry.clone()).collect();
     entries.iter().for_each(|entry| entry_opened(state, entry));
-    if let (Some(tracker), Some(sinks), Some(lead)) =
-        (&state.provisioner.capacity, &state.rows.sinks, state.lead(Part::Provisioner))
+    if let (Some(tracker), Some(sinks), Some(epoch)) =
+        (&state.provisioner.capacity, &state.rows.sinks, epoch)
     {
-        rows::open(tracker, sinks, lead.epoch);
-    }
-    if let Some((pools, lead)) = state.rows.pools.as_ref().zip(state.lead(Part::Provisioner)) {
-        pools.open(lead.epoch, pool_rows);
+        state
+            .rows
+            .open(&*sinks.capacities, epoch, |put| rows::all_capacities(tracker).for_each(put));
+        state.rows.open(&*sinks.segments, epoch, |put| rows::all_segments(tracker).for_each(put));
     }
 }
 

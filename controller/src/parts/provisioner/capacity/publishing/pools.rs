@@ -39,10 +39,14 @@ pub async fn run(context: &Context, wakeups: &TrackerWakeups) -> Infallible {
 /// Returns when the next warning is due.
 fn round(state: &mut State, now: Now) -> Option<Instant> {
     let (tracker, cache) = (state.provisioner.capacity.as_mut()?, &state.cache);
-    let changes = tracker.update_pools(cache, now);
-    if let Some(sink) = &state.rows.pools {
+    let sink = state.rows.pools.as_ref();
+    let changes = tracker.update_pools(cache, now, |row| {
+        if let Some(sink) = sink {
+            sink.put(row);
+        }
+    });
+    if let Some(sink) = sink {
         changes.removed.iter().for_each(|name| sink.remove(None, name));
-        changes.rows.into_iter().for_each(|row| sink.put(row));
     }
     if let Some(sinks) = &state.rows.sinks {
         for labels in &changes.without_segment {

@@ -4,7 +4,6 @@ use chandler_crds::{PoolState, StoragePool};
 
 use super::*;
 use crate::cache::{CsiNode, Node, Volume};
-use crate::model::capacity::pools::PoolChanges;
 use crate::testing::volume;
 
 const REFRESH: Duration = Duration::from_mins(30);
@@ -26,11 +25,18 @@ fn node(zone: &str) -> Value {
     json!({ "metadata": { "name": format!("node-{zone}") } })
 }
 
+struct Update {
+    rows: Vec<StoragePool>,
+    removed: Vec<String>,
+}
+
 impl Fixture {
-    fn update_pools(&mut self, now: Now) -> PoolChanges {
+    fn update_pools(&mut self, now: Now) -> Update {
         self.upkeep(now.instant);
         let tracker = self.state.provisioner.capacity.as_mut().unwrap();
-        tracker.update_pools(&self.state.cache, now)
+        let mut rows = Vec::new();
+        let changes = tracker.update_pools(&self.state.cache, now, |row| rows.push(row));
+        Update { rows, removed: changes.removed }
     }
 
     /// The one changed row of a zone.
