@@ -35,7 +35,7 @@ pub struct PollFailures {
 #[derive(Debug, Default)]
 pub struct Account {
     pub report: Option<Report>,
-    pub poll_failures: Option<PollFailures>,
+    pub poll_failures: Option<Box<PollFailures>>,
     /// Promises whose call has not ended.
     open: BTreeMap<PromiseId, i64>,
     /// Promises whose call has ended, oldest first, with the time of that end.
@@ -102,6 +102,10 @@ impl Account {
     pub fn withdraw(&mut self, id: &PromiseId) {
         self.reserved -= i128::from(self.open.remove(id).unwrap_or(0));
         self.unexplained = self.unexplained.min(self.reserved());
+        // An emptied tree keeps its root, which is several times the size of an account.
+        if self.open.is_empty() {
+            self.open = BTreeMap::new();
+        }
     }
 
     /// Keeps `bytes` reserved, for a call that has just ended, until a report accounts for them.
@@ -128,6 +132,9 @@ impl Account {
             self.reserved -= i128::from(bytes);
             self.unexplained = (self.unexplained - bytes).max(0);
         }
+        if self.settling.is_empty() {
+            self.settling.shrink_to_fit();
+        }
         // A larger drop has another cause, and must not end a later promise early.
         self.unexplained = self.unexplained.min(self.reserved());
         (self.report, self.poll_failures) = (Some(report), None);
@@ -137,7 +144,7 @@ impl Account {
     pub fn record_failure(&mut self, error: DriverError, time: Timestamp) {
         let first =
             || PollFailures { since: time, failures: 0, error: error.clone(), error_time: time };
-        let poll_failures = self.poll_failures.get_or_insert_with(first);
+        let poll_failures = self.poll_failures.get_or_insert_with(|| Box::new(first()));
         poll_failures.failures = poll_failures.failures.saturating_add(1);
         if poll_failures.error != error {
             (poll_failures.error, poll_failures.error_time) = (error, time);

@@ -47,7 +47,8 @@ pub struct Ledger {
 pub struct ClassAccounts {
     /// Equal for the classes that draw on the same storage.
     pub pool: SmolStr,
-    pub by_segment: BTreeMap<SegmentId, Account>,
+    /// Boxed, since a tree that is filled in order leaves half of its slots empty.
+    pub by_segment: BTreeMap<SegmentId, Box<Account>>,
     /// The fresh accounts, by what is free.
     pub fresh: BTreeSet<(i64, SegmentId)>,
     /// The accounts whose last poll failed.
@@ -73,7 +74,7 @@ impl ClassAccounts {
         }
     }
 
-    fn insert(&mut self, segment: SegmentId, account: Account) {
+    fn insert(&mut self, segment: SegmentId, account: Box<Account>) {
         let free = account.free().unwrap_or(0);
         match account.state() {
             CapacityState::Fresh => drop(self.fresh.insert((free, segment))),
@@ -86,7 +87,7 @@ impl ClassAccounts {
         self.by_segment.insert(segment, account);
     }
 
-    fn remove(&mut self, segment: SegmentId) -> Option<Account> {
+    fn remove(&mut self, segment: SegmentId) -> Option<Box<Account>> {
         let account = self.by_segment.remove(&segment)?;
         let free = account.free().unwrap_or(0);
         self.fresh.remove(&(free, segment));
@@ -108,7 +109,7 @@ impl Ledger {
     }
 
     pub fn account(&self, account_key: &AccountKey) -> Option<&Account> {
-        self.class(&account_key.class)?.by_segment.get(&account_key.segment)
+        self.class(&account_key.class)?.by_segment.get(&account_key.segment).map(Box::as_ref)
     }
 
     pub fn keys_of(&self, class: &SmolStr) -> Vec<AccountKey> {
@@ -149,7 +150,7 @@ impl Ledger {
         if let Some(accounts) = self.classes.get_mut(&account_key.class)
             && !accounts.by_segment.contains_key(&account_key.segment)
         {
-            accounts.insert(account_key.segment, Account::default());
+            accounts.insert(account_key.segment, Box::default());
             self.changed.insert(account_key.clone());
         }
     }

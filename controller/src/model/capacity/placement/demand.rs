@@ -139,7 +139,7 @@ impl Shape {
         ledger: &'a Ledger,
         segment: SegmentId,
     ) -> impl Iterator<Item = Option<&'a Account>> {
-        self.0.iter().map(move |own| ledger.class(&own.class)?.by_segment.get(&segment))
+        self.0.iter().map(move |own| Some(&**ledger.class(&own.class)?.by_segment.get(&segment)?))
     }
 
     pub fn fits<'a>(

@@ -55,7 +55,7 @@ struct Sweep {
 
 #[derive(Debug, Default)]
 pub struct Schedule {
-    turns: BTreeMap<AccountKey, Turn>,
+    turns: BTreeMap<AccountKey, Box<Turn>>,
     /// By `Priority as usize`, as is `running`.
     queues: [BTreeSet<(Instant, AccountKey)>; 3],
     running: [usize; 3],

@@ -38,7 +38,7 @@ pub struct Pools {
 pub struct Pool {
     /// The name of its row.
     pub name: String,
-    pub classes: Vec<SmolStr>,
+    pub classes: Box<[SmolStr]>,
     pub free: Option<i64>,
     pub used: i64,
     pub full_time: Option<Timestamp>,
