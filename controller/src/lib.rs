@@ -20,6 +20,8 @@ pub use base::config;
 pub use base::in_tree;
 pub use base::part::Part;
 pub use cache::settings::DEFAULT_EVENT_REFRESH;
+#[doc(hidden)]
+pub use clients::cluster::protobuf;
 pub use clients::driver;
 #[doc(hidden)]
 pub use clients::election;

@@ -72,7 +72,8 @@ pub const WITHOUT_ATTRIBUTES_CLASSES: &str =
 /// The compact form of one kind of object.
 pub trait Record: PartialEq + Sized + Send + Sync + 'static {
     const RESOURCE: Resource;
-    /// The fields that are read from kube-apiserver's JSON.
+    /// The fields that are read from kube-apiserver. Those of a built-in kind must also be in
+    /// `proto/kubernetes.proto`.
     type Wire: Wire;
 
     fn fold(wire: Self::Wire, settings: &Settings) -> Self;

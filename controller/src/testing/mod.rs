@@ -1,13 +1,13 @@
 //! Builds a [`State`] from JSON, so that decisions can be tested with no cluster.
 
 mod layers;
+pub mod protobuf;
 mod simulation;
 
 use std::sync::Arc;
 
 use chandler_crds::{Phase, Reason};
 use prometheus_client::registry::Registry;
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::base::config::Config;
@@ -121,7 +121,7 @@ impl Fixture {
     pub fn wire<R: Record>(&mut self, mut object: Value) -> R::Wire {
         self.version += 1;
         object["metadata"]["resourceVersion"] = self.version.to_string().into();
-        R::Wire::deserialize(object).unwrap()
+        protobuf::read(R::RESOURCE, &object)
     }
 
     pub fn view(&self) -> View<'_> {

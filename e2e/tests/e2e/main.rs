@@ -19,6 +19,7 @@ mod leaks;
 mod life_cycle;
 mod lost_data;
 mod monitoring;
+mod protobuf;
 mod release;
 mod rights;
 mod snapshots;

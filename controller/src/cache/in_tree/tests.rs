@@ -18,7 +18,10 @@ fn zone_key(plugin: InTreePlugin) -> &'static str {
 }
 
 fn record<R: Record>(plugin: InTreePlugin, object: Value) -> R {
-    R::fold(serde_json::from_value(object).unwrap(), &migrated_settings(plugin))
+    let settings = migrated_settings(plugin);
+    let record = R::fold(protobuf::read(R::RESOURCE, &object), &settings);
+    assert!(record == R::fold(serde_json::from_value(object).unwrap(), &settings));
+    record
 }
 
 /// A class's parameters and allowed places, with Z for the driver's zone key; or its fault.

@@ -1,5 +1,6 @@
 //! Single requests to kube-apiserver.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::error::Status;
 use super::throttle::{Bucket, Gate};
-use super::{ApiError, ErrorKind, ObjectId, ObjectKey, Resource, Version};
+use super::{ApiError, ErrorKind, ObjectId, ObjectKey, Resource, Version, protobuf};
 use crate::base::config::RateLimit;
 use crate::clients::election::Term;
 
@@ -112,7 +113,7 @@ pub(super) struct Request {
     resource: Resource,
     method: Method,
     path: String,
-    accept: &'static str,
+    accept: Cow<'static, str>,
     body: Option<(&'static str, Bytes)>,
 }
 
@@ -127,12 +128,8 @@ impl Query {
         }
     }
 
-    pub(super) fn request(
-        &self,
-        verb: &'static str,
-        parameters: &[(&str, &str)],
-        accept: &'static str,
-    ) -> Request {
+    /// A request for a list or a watch.
+    pub(super) fn request(&self, verb: &'static str, parameters: &[(&str, &str)]) -> Request {
         let selectors = [("labelSelector", &self.labels), ("fieldSelector", &self.fields)];
         let query = form_urlencoded::Serializer::new(String::new())
             .extend_pairs(parameters.iter().filter(|(_, value)| !value.is_empty()))
@@ -141,14 +138,28 @@ impl Query {
             )
             .finish();
         let path = format!("{}?{query}", self.resource.collection_path(&self.namespace));
-        let accept = if self.metadata_only { accept } else { JSON };
+        let accept = self.accept(verb == "list").into();
         Request { accept, ..Request::new(verb, Method::GET, self.resource, path) }
+    }
+
+    /// Protobuf comes first for the kinds that `kubernetes.proto` has. Any server may answer in JSON.
+    fn accept(&self, is_list: bool) -> String {
+        let form = match (self.metadata_only, is_list) {
+            (true, true) => ";as=PartialObjectMetadataList;g=meta.k8s.io;v=v1",
+            (true, false) => ";as=PartialObjectMetadata;g=meta.k8s.io;v=v1",
+            (false, _) => "",
+        };
+        let json = if self.metadata_only { format!("{JSON}{form},{JSON}") } else { JSON.into() };
+        if self.resource.is_custom || protobuf::Message::named(self.resource.kind).is_none() {
+            return json;
+        }
+        format!("{}{form},{json}", protobuf::MEDIA_TYPE)
     }
 }
 
 impl Request {
     fn new(verb: &'static str, method: Method, resource: Resource, path: String) -> Self {
-        Self { verb, resource, method, path, accept: JSON, body: None }
+        Self { verb, resource, method, path, accept: JSON.into(), body: None }
     }
 
     fn with_body(
@@ -170,7 +181,7 @@ impl Request {
         let builder = http::Request::builder()
             .method(&self.method)
             .uri(uri)
-            .header(header::ACCEPT, self.accept);
+            .header(header::ACCEPT, &*self.accept);
         let request = match &self.body {
             Some((content_type, body)) => {
                 builder.header(header::CONTENT_TYPE, *content_type).body(body.clone().into())
@@ -254,20 +265,19 @@ impl Api {
     }
 
     /// Reads one page of a consistent list. `after` is the previous page's `next`, or empty.
+    /// A built-in object has only the fields of `kubernetes.proto`, so it must not be written back.
     pub async fn page<T: DeserializeOwned>(
         &self,
         query: &Query,
         after: &str,
     ) -> Result<ListPage<T>, ApiError> {
-        let accept =
-            "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
-        self.call(query.request("list", &[("limit", PAGE_SIZE), ("continue", after)], accept)).await
+        self.call(query.request("list", &[("limit", PAGE_SIZE), ("continue", after)])).await
     }
 
     /// The present version of a resource.
     pub async fn current_version(&self, query: &Query) -> Result<Version, ApiError> {
         let page: ListPage<serde::de::IgnoredAny> =
-            self.call(query.request("list", &[("limit", "1")], JSON)).await?;
+            self.call(query.request("list", &[("limit", "1")])).await?;
         Ok(page.metadata.resource_version.as_str().into())
     }
 
@@ -376,15 +386,8 @@ impl Api {
         }
         let (response, _slot) = self.send(request, self.traffic == Traffic::Operations).await?;
         let body = read(request, response).await?;
-        // serde's own message quotes the value that it choked on, which may be a secret's.
-        serde_json::from_slice(&body).map_err(|error| {
-            let place = format!(
-                "unreadable reply ({:?} error at column {})",
-                error.classify(),
-                error.column()
-            );
-            request.error(ErrorKind::Unknown, &place)
-        })
+        decode(&body)
+            .map_err(|why| request.error(ErrorKind::Unknown, &format!("unreadable reply ({why})")))
     }
 
     /// Starts a watch, which takes no slot.
@@ -413,8 +416,10 @@ impl Api {
                 return Ok((response, slot));
             }
             let body = read(request, response).await?;
-            let status = serde_json::from_slice(&body).ok();
-            let status = status.filter(|status: &Status| status.kind == "Status");
+            // Only kube-apiserver answers in protobuf, where the kind is on the envelope.
+            let status = decode::<Status>(&body)
+                .ok()
+                .filter(|status| status.kind == "Status" || body.starts_with(protobuf::MAGIC));
             let may_retry = code == StatusCode::TOO_MANY_REQUESTS
                 && retries < THROTTLED_RETRIES
                 && self.traffic != Traffic::Election;
@@ -462,6 +467,15 @@ impl Throttled {
             Self::WaitAlone
         }
     }
+}
+
+fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, String> {
+    if body.starts_with(protobuf::MAGIC) {
+        return protobuf::object(body).map_err(|error| error.to_string());
+    }
+    // serde's own message quotes the value that it choked on, which may be a secret's.
+    serde_json::from_slice(body)
+        .map_err(|error| format!("{:?} error at column {}", error.classify(), error.column()))
 }
 
 async fn read(request: &Request, response: Response<Body>) -> Result<Bytes, ApiError> {

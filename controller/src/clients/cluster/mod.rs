@@ -6,7 +6,9 @@
 mod api;
 mod error;
 mod event;
+mod frames;
 mod object;
+pub mod protobuf;
 mod resource;
 mod throttle;
 mod version;

@@ -17,6 +17,7 @@ use tracing::{debug, error, info, warn};
 
 use super::api::Request;
 use super::error::Status;
+use super::frames::{Format, Frames};
 use super::{Api, ApiError, ErrorKind, GroupVersion, Query, Version};
 use crate::base::config::Retry;
 
@@ -86,7 +87,7 @@ enum Next {
 }
 
 #[derive(Deserialize)]
-struct Line<T> {
+struct WireEvent<T> {
     #[serde(rename = "type")]
     change: EventType,
     object: T,
@@ -245,10 +246,7 @@ impl Watch {
             ("resourceVersion", self.version.as_ref().map_or("", Version::as_str)),
             ("timeoutSeconds", &seconds.to_string()),
         ];
-        let accept =
-            "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
-        let request = self.query.request("watch", &parameters, accept);
-        (request, Duration::from_secs(seconds.into()))
+        (self.query.request("watch", &parameters), Duration::from_secs(seconds.into()))
     }
 
     /// Returns when kube-apiserver ends the stream.
@@ -263,20 +261,17 @@ impl Watch {
         let has_pings = response.version() == http::Version::HTTP_2;
         let mut patience = if has_pings { lifetime + SLACK } else { MAX_SILENCE };
         let silent = |_| request.error(ErrorKind::Unknown, "the connection has gone silent");
-        let (mut body, mut partial) = (response.into_body(), Vec::new());
+        let format = Format::of(response.headers());
+        let (mut body, mut events) = (response.into_body(), Frames::new(format));
         while let Some(frame) = timeout(patience, body.frame()).await.map_err(silent)? {
             let frame = frame.map_err(|error| request.transport_error(&error))?;
             let Some(chunk) = frame.data_ref() else { continue };
-            let mut start = 0;
-            for end in memchr::memchr_iter(b'\n', chunk) {
-                partial.extend_from_slice(&chunk[start..end]);
-                if self.dispatch(&partial, emit)? == EventType::Bookmark {
+            events.push(chunk);
+            while let Some(event) = events.pop().map_err(|error| request.transport_error(&error))? {
+                if self.dispatch(format, &event, emit)? == EventType::Bookmark {
                     patience = MAX_SILENCE;
                 }
-                partial.clear();
-                start = end + 1;
             }
-            partial.extend_from_slice(&chunk[start..]);
         }
         Ok(())
     }
@@ -309,14 +304,15 @@ impl Watch {
 
     fn dispatch<T: Listed>(
         &mut self,
-        line: &[u8],
+        format: Format,
+        event: &[u8],
         emit: &mut impl FnMut(Event<T>),
     ) -> Result<EventType, ApiError> {
-        let (change, object) = match serde_json::from_slice::<Line<T>>(line) {
-            Ok(Line { change: EventType::Error, .. }) | Err(_) => {
-                return Err(self.stream_error(line));
+        let (change, object) = match format.read::<WireEvent<T>>(event) {
+            Some(WireEvent { change: EventType::Error, .. }) | None => {
+                return Err(self.stream_error(format, event));
             }
-            Ok(Line { change, object }) => (change, object),
+            Some(WireEvent { change, object }) => (change, object),
         };
         self.version = Some(object.resource_version().into());
         match change {
@@ -327,9 +323,9 @@ impl Watch {
         Ok(change)
     }
 
-    fn stream_error(&self, line: &[u8]) -> ApiError {
-        match serde_json::from_slice::<Line<Status>>(line) {
-            Ok(Line { change: EventType::Error, object }) => {
+    fn stream_error(&self, format: Format, event: &[u8]) -> ApiError {
+        match format.read::<WireEvent<Status>>(event) {
+            Some(WireEvent { change: EventType::Error, object }) => {
                 ApiError::from_status("watch", self.query.resource, &object)
             }
             _ => {

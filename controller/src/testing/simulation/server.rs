@@ -18,6 +18,8 @@ use super::replica::Process;
 use super::store::{self, JOURNALS, LEASES, NOT_FOUND, Object, Refused, VOLUMES};
 use super::weather::{happens, latency, pick, up_to};
 use super::world::{NAMESPACE, World};
+use crate::clients::cluster::protobuf::MEDIA_TYPE;
+use crate::testing::protobuf;
 
 type Body = UnsyncBoxBody<Bytes, Infallible>;
 
@@ -55,6 +57,8 @@ struct Request {
     query: BTreeMap<String, String>,
     /// A server-side apply merges the lists that matter here in the same way.
     strategic: bool,
+    /// The resource's kind, if the client prefers protobuf.
+    protobuf: Option<&'static str>,
     body: Bytes,
 }
 
@@ -66,7 +70,10 @@ impl Request {
         let segment = |index: usize| path.get(index).copied().unwrap_or_default().to_owned();
         let query = head.uri.query().unwrap_or_default();
         let content_type = head.headers.get("content-type").map(|value| value.to_str().unwrap());
+        let resource = protobuf::BUILT_IN.into_iter().find(|known| known.plural == segment(0));
+        let prefers_protobuf = head.headers["accept"].to_str().unwrap().starts_with(MEDIA_TYPE);
         Self {
+            protobuf: prefers_protobuf.then(|| resource.unwrap().kind),
             method: head.method.clone(),
             resource: segment(0),
             name: segment(1),
@@ -181,6 +188,11 @@ fn list(world: &mut World, request: &Request) -> Bytes {
     let next = rest.next().map(|_| format!("{version}/{}", page[size - 1].name()));
     let metadata =
         json!({ "resourceVersion": version.to_string(), "continue": next.unwrap_or_default() });
+    if let Some(kind) = request.protobuf {
+        let items = Vec::from_iter(page.iter().map(|object| &object.value));
+        let list = json!({ "metadata": metadata, "items": items });
+        return protobuf::encode(&format!("{kind}List"), &list).into();
+    }
     let items = Vec::from_iter(page.iter().map(|object| str::from_utf8(&object.json).unwrap()));
     format!(r#"{{"metadata":{metadata},"items":[{}]}}"#, items.join(",")).into()
 }
@@ -220,6 +232,7 @@ fn write(process: &Process, request: &Request) -> Result<Bytes, Refused> {
 }
 
 fn watch(process: Arc<Process>, request: Request) -> Response<Body> {
+    let content_type = if request.protobuf.is_some() { MEDIA_TYPE } else { "application/json" };
     let mut watcher = Watcher { process, seen: 0, request, ended: false };
     watcher.seen = watcher.request.parameter("resourceVersion").parse().unwrap_or_else(|_| {
         // With no version, a watch starts from the current state.
@@ -234,7 +247,8 @@ fn watch(process: Arc<Process>, request: Request) -> Response<Body> {
         watcher.process.reachable().await;
         Some((Ok(Frame::data(line.into())), watcher))
     });
-    Response::new(StreamBody::new(lines.take_until(stopped).fuse()).boxed_unsync())
+    let body = StreamBody::new(lines.take_until(stopped).fuse()).boxed_unsync();
+    Response::builder().header("content-type", content_type).body(body).unwrap()
 }
 
 struct Watcher {
@@ -245,8 +259,13 @@ struct Watcher {
 }
 
 impl Watcher {
-    async fn next(&mut self) -> Option<String> {
-        let line = |kind, object: &str| format!("{{\"type\":\"{kind}\",\"object\":{object}}}\n");
+    async fn next(&mut self) -> Option<Vec<u8>> {
+        let protobuf = self.request.protobuf;
+        let line = |change: &str, object: &Value| match protobuf {
+            Some(_) if change == "ERROR" => protobuf::frame(change, "Status", object),
+            Some(kind) => protobuf::frame(change, kind, object),
+            None => format!("{{\"type\":\"{change}\",\"object\":{object}}}\n").into_bytes(),
+        };
         if self.ended {
             return None;
         }
@@ -259,7 +278,7 @@ impl Watcher {
                 && self.request.parameter("allowWatchBookmarks") == "true"
             {
                 let object = json!({ "metadata": { "resourceVersion": self.seen.to_string() } });
-                return Some(line("BOOKMARK", &object.to_string()));
+                return Some(line("BOOKMARK", &object));
             }
         };
         let weather = self.process.world.lock().weather;
@@ -271,9 +290,9 @@ impl Watcher {
         self.ended = happens(weather.broken_watch);
         if self.ended {
             let expired = status(&Refused(410, "Expired", "too old resource version"));
-            return fastrand::bool().then(|| line("ERROR", &expired.to_string()));
+            return fastrand::bool().then(|| line("ERROR", &expired));
         }
-        Some(line(kind, str::from_utf8(&object.json).unwrap()))
+        Some(line(kind, &object.value))
     }
 
     /// The next change, or else what announces it.

@@ -34,7 +34,7 @@ pub trait Observed: PartialEq + Sized + Send + Sync + 'static {
     fn index(&self, _key: &ObjectKey, _indexes: &mut Indexes, _is_present: bool) {}
 }
 
-/// The fields that are read from kube-apiserver's JSON.
+/// The fields that are read from kube-apiserver. They must also be in `proto/kubernetes.proto`.
 pub trait Wire: DeserializeOwned + Listed + Send {
     fn key(&self) -> ObjectKey;
 }

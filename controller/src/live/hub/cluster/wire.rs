@@ -1,4 +1,4 @@
-//! The fields that the hub reads of kube-apiserver's JSON.
+//! The fields that the hub reads of kube-apiserver's objects.
 
 use std::collections::BTreeMap;
 

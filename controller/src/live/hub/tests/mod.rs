@@ -23,7 +23,7 @@ use crate::cache::settings::DEFAULT_EVENT_REFRESH;
 use crate::clients::cluster::Event;
 use crate::live::kind::Stores;
 use crate::live::report::Report;
-use crate::testing::DRIVER;
+use crate::testing::{DRIVER, protobuf};
 
 /// The rows of all kinds, by kind and name.
 #[derive(Clone, Default)]
@@ -86,7 +86,7 @@ impl Server {
     fn list<R: Followed>(&mut self, objects: impl IntoIterator<Item = Value>) {
         self.merger.observe::<R>(Event::Listing);
         for object in objects {
-            self.merger.observe::<R>(Event::Put(serde_json::from_value(object).unwrap()));
+            self.merger.observe::<R>(Event::Put(protobuf::read(R::query().resource, &object)));
         }
         self.merger.observe::<R>(Event::Listed);
         self.merger.expand_outdated();
