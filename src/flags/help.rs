@@ -33,6 +33,7 @@ Durations are written as in Go: `90s`, `1m30s`. The last of a repeated flag coun
 ";
 
 const PER_PART: &str = "\
+The provisioner, the attacher, the resizer and the snapshotter are Chandler's parts.
 A shared flag applies to each part. With a part's name in front (`--attacher-timeout`,
 `--resizer-kube-api-qps`) it applies to that part, and wins over the shared form.
 ";

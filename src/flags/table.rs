@@ -191,7 +191,7 @@ const CAPACITY: &[Flag] = &[
     Flag::process("capacity-threads", Integer, |d, v| {
         count(v).map(|x| d.config.capacity.threads = Some(x))
     })
-    .help("How many GetCapacity calls may run at once. Unset, Chandler chooses."),
+    .help("How many GetCapacity calls may run at once. Unset, it is 16."),
     Flag::process("kube-api-capacity-qps", Text("RATE"), |d, v| {
         value::number(v).map(|x| d.publish.rate.qps = Some(x))
     })

@@ -80,3 +80,15 @@ fn a_version_that_is_given_out_again_after_a_restore_is_a_change() {
         assert_eq!(fixture.state.cache.claims.get(&claim_id().key).unwrap().request, Ok(size));
     }
 }
+
+#[test]
+fn the_empty_fields_that_go_writes_in_protobuf_do_not_doom_a_volume() {
+    let bare =
+        json!({ "spec": { "persistentVolumeReclaimPolicy": null }, "status": { "phase": null } });
+    let wire = protobuf::read(Volume::RESOURCE, &volume(bare));
+    let volume = Volume::fold(wire, &crate::testing::settings(|_, _| {}));
+    assert_eq!(
+        (volume.policy, volume.phase, volume.meta.terminating),
+        (ReclaimPolicy::Retain, VolumePhase::Pending, false)
+    );
+}

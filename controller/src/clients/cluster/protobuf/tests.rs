@@ -5,10 +5,9 @@ use proptest::sample::{Index, select};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::cache::{MetadataOnly, ReclaimPolicy, Record, Volume, VolumePhase};
 use crate::clients::cluster::Resource;
 use crate::testing::protobuf::{BUILT_IN, delimited, encode, envelope, frame, number, read};
-use crate::testing::{seeded, settings, volume};
+use crate::testing::seeded;
 
 /// Any value, as JSON shows it.
 fn any_value(of: Type, rng: &mut fastrand::Rng) -> Value {
@@ -88,25 +87,27 @@ fn an_event_has_whatever_kind_its_envelope_names() {
     assert!(object::<Value>(&envelope("Secret", &[])).is_err());
 }
 
-#[test]
-fn the_empty_fields_that_go_writes_do_not_doom_a_volume() {
-    let bare =
-        json!({ "spec": { "persistentVolumeReclaimPolicy": null }, "status": { "phase": null } });
-    let volume = Volume::fold(read(Resource::VOLUMES, &volume(bare)), &settings(|_, _| {}));
-    assert_eq!(
-        (volume.policy, volume.phase, volume.meta.terminating),
-        (ReclaimPolicy::Retain, VolumePhase::Pending, false)
-    );
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "camelCase")]
+struct ObjectMeta {
+    name: String,
+    deletion_timestamp: Option<String>,
+    finalizers: Vec<String>,
 }
 
-fn metadata(fields: &[u8]) -> Result<MetadataOnly, Malformed> {
-    object(&envelope("PartialObjectMetadata", &delimited(1, fields)))
+fn metadata(fields: &[u8]) -> Result<ObjectMeta, Malformed> {
+    #[derive(Deserialize)]
+    struct Object {
+        metadata: ObjectMeta,
+    }
+    let bytes = envelope("PartialObjectMetadata", &delimited(1, fields));
+    object(&bytes).map(|Object { metadata }| metadata)
 }
 
 #[test]
 fn text_that_is_not_utf8_and_a_time_out_of_range_leave_an_object_readable() {
     let fields = [delimited(1, b"a\xe2\x82b\xff"), delimited(9, &number(1, i64::MAX as u64))];
-    let read = metadata(&fields.concat()).unwrap().metadata;
+    let read = metadata(&fields.concat()).unwrap();
     assert_eq!(read.name, "a\u{fffd}\u{fffd}b\u{fffd}");
     assert!(read.deletion_timestamp.unwrap().starts_with("9999-"));
 }
@@ -114,7 +115,7 @@ fn text_that_is_not_utf8_and_a_time_out_of_range_leave_an_object_readable() {
 #[test]
 fn a_list_in_two_runs_or_a_field_of_another_wire_type_is_an_error() {
     let finalizer = delimited(14, b"a");
-    assert_eq!(metadata(&finalizer.repeat(2)).unwrap().metadata.finalizers, ["a", "a"]);
+    assert_eq!(metadata(&finalizer.repeat(2)).unwrap().finalizers, ["a", "a"]);
     assert!(metadata(&[&finalizer[..], &delimited(1, b"name"), &finalizer].concat()).is_err());
     assert!(metadata(&number(14, 1)).is_err());
 }
