@@ -28,6 +28,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(40);
 const THROTTLED_RETRIES: u32 = 10;
 const PAGE_SIZE: &str = "500";
 const JSON: &str = "application/json";
+const PROTOBUF_OR_JSON: &str = "application/vnd.kubernetes.protobuf,application/json";
 
 /// A handle on kube-apiserver. Its clones share one bound on requests in flight.
 #[derive(Clone)]
@@ -142,7 +143,7 @@ impl Query {
         Request { accept, ..Request::new(verb, Method::GET, self.resource, path) }
     }
 
-    /// Protobuf comes first for the kinds that `kubernetes.proto` has. Any server may answer in JSON.
+    /// Protobuf comes first. Any server may answer in JSON.
     fn accept(&self, is_list: bool) -> String {
         let form = match (self.metadata_only, is_list) {
             (true, true) => ";as=PartialObjectMetadataList;g=meta.k8s.io;v=v1",
@@ -150,16 +151,23 @@ impl Query {
             (false, _) => "",
         };
         let json = if self.metadata_only { format!("{JSON}{form},{JSON}") } else { JSON.into() };
-        if self.resource.is_custom || protobuf::Message::named(self.resource.kind).is_none() {
+        if !has_protobuf(self.resource) {
             return json;
         }
         format!("{}{form},{json}", protobuf::MEDIA_TYPE)
     }
 }
 
+fn has_protobuf(resource: Resource) -> bool {
+    !resource.is_custom && protobuf::Message::named(resource.kind).is_some()
+}
+
 impl Request {
     fn new(verb: &'static str, method: Method, resource: Resource, path: String) -> Self {
-        Self { verb, resource, method, path, accept: JSON.into(), body: None }
+        // What a get returns may be written back, so it needs every field. A write's reply is only read.
+        let is_only_read = method != Method::GET && has_protobuf(resource);
+        let accept = if is_only_read { PROTOBUF_OR_JSON } else { JSON };
+        Self { verb, resource, method, path, accept: accept.into(), body: None }
     }
 
     fn with_body(
