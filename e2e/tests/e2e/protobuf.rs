@@ -52,6 +52,8 @@ fn every_field_that_is_read_has_the_same_value_in_protobuf_as_in_json() -> Resul
 #[test]
 fn a_watch_in_protobuf_has_objects_bookmarks_and_errors() -> Result<()> {
     Bed::test(async |bed| {
+        let before = bed.request(Method::GET, &bed.path(CLAIM), None).await?;
+        let since = format!("resourceVersion={}", before.text("/metadata/resourceVersion"));
         let claim = bed.create(bed.claim("data", "none", "1Gi")).await?;
         let events = async |query: &str| {
             let path = format!("{}?watch=true&timeoutSeconds=4&{query}", bed.path(CLAIM));
@@ -66,7 +68,7 @@ fn a_watch_in_protobuf_has_objects_bookmarks_and_errors() -> Result<()> {
         };
         // A bookmark is due shortly before a watch ends, and may miss that.
         let seen = eventually("a bookmark", async || {
-            let seen = events("allowWatchBookmarks=true").await?;
+            let seen = events(&format!("{since}&allowWatchBookmarks=true")).await?;
             ensure!(seen.iter().any(|event| event["type"] == "BOOKMARK"), "there are {seen:?}");
             Ok(seen)
         })

@@ -21,7 +21,9 @@ fn it_stays_off_unless_it_is_named_and_the_driver_takes_snapshots() -> Result<()
         )
         .await?;
         let requests = bed.cluster.requests(&unnamed.user)?;
-        assert!(requests.iter().all(|request| request.resource != SNAPSHOT_CONTENT.plural));
+        // The provisioner gets the content of any snapshot that another test is restoring.
+        let mut of_contents = requests.iter().filter(|it| it.resource == SNAPSHOT_CONTENT.plural);
+        assert!(of_contents.all(|request| request.verb == "get"));
         drop((unnamed, scene));
 
         let _driver =
