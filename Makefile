@@ -93,7 +93,6 @@ test-node:
 # Measures the binary that the images hold. PROGRAMS may hold the four Go sidecars.
 RUNS ?= 5
 bench:
-	$(STATIC) --profile $(PROFILE) --bin chandler
-	$(CARGO) build --locked --workspace --profile harness --bin lab --bin test-driver
-	@$(TARGET)/harness/lab bench --chandler $(BUILT)/chandler --runs $(RUNS) --output $(TARGET)/bench \
+	$(STATIC) --profile $(PROFILE) --bin chandler --bin lab --bin test-driver
+	@$(BUILT)/lab bench --chandler $(BUILT)/chandler --runs $(RUNS) --output $(TARGET)/bench \
 		$(ONLY:%=--only %) $(PROGRAMS:%=--programs %)

@@ -34,7 +34,7 @@ pub async fn idle(bench: &mut Bench) -> Result<()> {
             bench.report.record(Figure::OneClaim, contender, latency);
         }
         bed.create(bed.snapshot_class(SNAPSHOT_CLASS, CLASS_NAME, json!({}))).await?;
-        for (turn, contender) in bench.turns(&[Chandler, GoDefaults]).into_iter().enumerate() {
+        for (turn, contender) in bench.turns(&[Chandler, GoUnthrottled]).into_iter().enumerate() {
             let running = bench.start_with_snapshotter(bed, contender).await?;
             let name = format!("copied-{turn}");
             bed.create(bed.claim(&name, CLASS_NAME, "1Gi")).await?;
