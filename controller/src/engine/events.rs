@@ -24,7 +24,7 @@ use crate::model::queue::WaitKind;
 
 /// Past this many waiting events of one severity, new ones are dropped.
 const MAX_WAITING: usize = 10_000;
-/// Past this many waiting warnings, the events that can be written later are held back.
+/// Past this many unwritten events about waits, further ones are held back.
 const BACKLOG: usize = 100;
 /// Routine events wait for operations to pause this long, so that a burst gets kube-apiserver first.
 const LULL: Duration = Duration::from_millis(500);
@@ -175,6 +175,8 @@ pub struct Events(Arc<Outbox>);
 struct Outbox {
     warnings: Mutex<VecDeque<Pending>>,
     routine: Mutex<VecDeque<Pending>>,
+    /// One fault can cause thousands of these, so they go last.
+    waits: Mutex<VecDeque<Pending>>,
     filled: Notify,
 }
 
@@ -187,8 +189,11 @@ struct Pending {
 
 impl Events {
     pub fn write(&self, notice: Notice) {
-        let mut line =
-            if notice.reason.is_warning() { self.0.warnings.lock() } else { self.0.routine.lock() };
+        let mut line = match notice.reason {
+            EventReason::Waiting { .. } => self.0.waits.lock(),
+            reason if reason.is_warning() => self.0.warnings.lock(),
+            _ => self.0.routine.lock(),
+        };
         if line.len() < MAX_WAITING {
             line.push_back(Pending {
                 notice,
@@ -199,9 +204,9 @@ impl Events {
         }
     }
 
-    /// Whether the writer is far behind with the warnings.
+    /// Whether the writer is far behind with the events about waits.
     pub fn is_backed_up(&self) -> bool {
-        self.0.warnings.lock().len() >= BACKLOG
+        self.0.waits.lock().len() >= BACKLOG
     }
 
     /// Takes what is waiting, each as `Type Reason name: message`.
@@ -214,10 +219,12 @@ impl Events {
         std::iter::from_fn(|| self.take(|_| true)).map(line).collect()
     }
 
-    /// The next event: a warning, or else a routine one that `is_due`.
+    /// The next event: a warning, or else a routine one that `is_due`, or else one about a wait.
     fn take(&self, is_due: impl FnOnce(&mut Pending) -> bool) -> Option<Pending> {
         let warning = self.0.warnings.lock().pop_front();
-        warning.or_else(|| self.0.routine.lock().pop_front_if(is_due))
+        warning
+            .or_else(|| self.0.routine.lock().pop_front_if(is_due))
+            .or_else(|| self.0.waits.lock().pop_front())
     }
 }
 

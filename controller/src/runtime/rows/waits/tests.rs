@@ -157,6 +157,26 @@ async fn a_fault_that_holds_up_many_claims_reaches_them_all_by_and_by() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn waits_of_either_type_never_pile_up_ahead_of_the_go_sidecars_events() {
+    for (class, start) in [("absent", "Warning ClassMissing"), ("fast", "Normal AwaitingWorker")] {
+        let mut fixture = Fixture::default();
+        for number in 0..150 {
+            fixture.put::<Claim>(numbered(number, of_class(class)));
+        }
+        for _ in 0..60 {
+            advance(INTERVAL).await;
+            announce(&mut fixture.state, Now::read());
+        }
+        let done = EventReason::ProvisioningSucceeded.on_claim(&claim_id(), "done");
+        fixture.state.events.write(done);
+        let events = fixture.state.events.drain();
+        assert_starts(&events[0], "Normal ProvisioningSucceeded");
+        assert_starts(&events[1], start);
+        assert_eq!(events.len(), 101);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_expansion_is_told_and_a_detach_is_not() {
     let mut fixture = Fixture::default();
     set_driver(&mut fixture, false);
