@@ -102,7 +102,8 @@ impl Attempt<'_> {
     }
 
     /// Another content that has this snapshot, and will delete it when its own time comes. It is
-    /// read live, or two contents could each leave the snapshot to the other.
+    /// read live, or two contents could each leave the snapshot to the other. An import counts even
+    /// before its look-up: if that never succeeds, its own deletion reports the snapshot.
     async fn heir(&self, target: &Target) -> Result<Option<Arc<Content>>, Failure> {
         let will_delete = |twin: &Content| {
             twin.deletes
@@ -113,7 +114,7 @@ impl Attempt<'_> {
         for twin in self.twins(target).iter().filter(|twin| will_delete(twin)) {
             if let Some((live, _)) = self.fetch(twin.meta.key()).await?
                 && will_delete(&live)
-                && live.status.handle.as_ref() == Some(&target.handle)
+                && live.target().is_some_and(|it| it.handle == target.handle)
             {
                 return Ok(Some(live));
             }

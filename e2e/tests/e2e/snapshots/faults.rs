@@ -106,6 +106,28 @@ fn a_snapshot_that_several_contents_would_delete_goes_with_the_last() -> Result<
 }
 
 #[test]
+fn an_import_keeps_the_snapshot_even_before_its_look_up_succeeds() -> Result<()> {
+    Bed::test(async |bed| {
+        let scene = Scene::new(bed).await?;
+        let _chandler = snapshotter(bed).start().await?;
+        scene.request(bed, "nightly").await?;
+        let original = bed.taken(SNAPSHOT_CONTENT, "nightly").await?;
+        let handle = original.text("/status/snapshotHandle");
+        let throttle = Fault::on(Method::ListSnapshots).fail(Code::ResourceExhausted, "slow down");
+        scene.driver.inject(throttle).await?;
+        bed.create(bed.imported_content("moved", handle)).await?;
+        failed(bed, "moved", "slow down").await?;
+        bed.discard(SNAPSHOT_CONTENT, "nightly").await?;
+        bed.gone(SNAPSHOT_CONTENT, "nightly").await?;
+        assert_eq!(scene.handles().await?, [handle]);
+
+        scene.driver.clear_all().await?;
+        bed.taken(SNAPSHOT_CONTENT, "moved").await?;
+        scene.delete_last(bed, "moved").await
+    })
+}
+
+#[test]
 fn a_content_that_is_deleted_during_its_first_call_takes_its_snapshot_along() -> Result<()> {
     Bed::test(async |bed| {
         let scene = Scene::new(bed).await?;
