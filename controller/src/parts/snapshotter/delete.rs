@@ -123,7 +123,13 @@ impl Attempt<'_> {
     }
 
     async fn leave_to(&self, heir: &Content) -> Outcome {
+        let loses_secret = self.content.secret.is_some() && heir.secret.is_none();
         let (live, heir) = (self.read_live().await?, heir.meta.name());
+        // The driver may then look in another account, and a miss counts as success.
+        if let Some(Target { handle, .. }) = self.content.target().filter(|_| loses_secret) {
+            let what = format!("{handle} is left to content {heir}, which has no deletion secret");
+            self.report_leak(&what).await?;
+        }
         // They may be further names of the snapshot that stays.
         let others = Vec::from_iter(self.content.others.iter().map(|it| it.handle.as_str()));
         if !others.is_empty() {

@@ -128,6 +128,30 @@ fn an_import_keeps_the_snapshot_even_before_its_look_up_succeeds() -> Result<()>
 }
 
 #[test]
+fn a_snapshot_that_is_left_to_a_content_with_no_secret_is_reported() -> Result<()> {
+    Bed::test(async |bed| {
+        let scene = Scene::new(bed).await?;
+        let _chandler = snapshotter(bed).start().await?;
+        bed.create(bed.secret("account", &[("key", "a-1234")])).await?;
+        let secret = json!({"metadata": {"annotations": {
+            "snapshot.storage.kubernetes.io/deletion-secret-name": "account",
+            "snapshot.storage.kubernetes.io/deletion-secret-namespace": bed.namespace,
+        }}});
+        bed.create(bed.dynamic_content("nightly", "gold", &scene.volume).with(secret)).await?;
+        let original = bed.taken(SNAPSHOT_CONTENT, "nightly").await?;
+        let handle = original.text("/status/snapshotHandle");
+        bed.create(bed.imported_content("moved", handle)).await?;
+        bed.taken(SNAPSHOT_CONTENT, "moved").await?;
+        bed.discard(SNAPSHOT_CONTENT, "nightly").await?;
+        bed.gone(SNAPSHOT_CONTENT, "nightly").await?;
+        scene.delete_last(bed, "moved").await?;
+        let deletes = scene.driver.calls_of(Method::DeleteSnapshot).await?;
+        assert!(deletes.iter().all(|call| call.request["secrets"] == json!({})), "{deletes:#?}");
+        bed.event_saying(&bed.name("nightly"), "PossibleLeak", handle).await.map(drop)
+    })
+}
+
+#[test]
 fn a_content_that_is_deleted_during_its_first_call_takes_its_snapshot_along() -> Result<()> {
     Bed::test(async |bed| {
         let scene = Scene::new(bed).await?;
