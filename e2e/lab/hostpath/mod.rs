@@ -67,14 +67,19 @@ fn start_driver(bed: &Bed, plugin: &Path) -> Result<Process> {
 }
 
 /// The `Volumes`, `Snapshots` or `GroupSnapshots` in the driver's own state file.
-fn backend(bed: &Bed, list: &str) -> Result<Vec<Value>> {
-    let state: Value = serde_json::from_slice(&std::fs::read(bed.dir.join("state/state.json"))?)?;
+async fn backend(bed: &Bed, list: &str) -> Result<Vec<Value>> {
+    // The driver rewrites the file in place.
+    let state: Value = eventually("a whole state file", async || {
+        Ok(serde_json::from_slice(&std::fs::read(bed.dir.join("state/state.json"))?)?)
+    })
+    .await?;
     Ok(state.items(&format!("/{list}")).to_vec())
 }
 
-fn recorded(bed: &Bed, volume: &Value) -> Result<Value> {
+async fn recorded(bed: &Bed, volume: &Value) -> Result<Value> {
     let handle = volume.text("/spec/csi/volumeHandle");
-    backend(bed, "Volumes")?
+    backend(bed, "Volumes")
+        .await?
         .into_iter()
         .find(|v| v["VolID"] == handle)
         .context("the driver lacks the volume")
@@ -98,14 +103,14 @@ async fn provision_and_attach(bed: &Bed) -> Result<Value> {
     bed.create(bed.claim("data", "fast", "1Gi")).await?;
     bed.create(bed.pod("app", &["data"])).await?;
     let volume = bed.bound("data").await?;
-    let made = recorded(bed, &volume)?;
+    let made = recorded(bed, &volume).await?;
     ensure!(made["VolName"] == volume.name() && made["VolSize"] == GIB, "the driver made {made}");
     let term = "/spec/nodeAffinity/required/nodeSelectorTerms/0/matchExpressions/0";
     ensure!(volume.text(&format!("{term}/values/0")) == NODE_NAME, "wrong affinity in {volume}");
     println!("ok  provision: {} has 1Gi on {NODE_NAME}", volume.name());
 
     bed.attached(volume.name()).await?;
-    ensure!(recorded(bed, &volume)?["Attached"] == true, "the driver knows of no attachment");
+    ensure!(recorded(bed, &volume).await?["Attached"] == true, "the driver knows of no attachment");
     println!("ok  attach");
     Ok(volume)
 }
@@ -114,7 +119,7 @@ async fn expand(bed: &Bed, volume: &Value) -> Result<()> {
     bed.resize("data", "2Gi").await?;
     bed.until(CLAIM, "data", |claim| claim.condition("FileSystemResizePending").is_some()).await?;
     ensure!(bed.get(VOLUME, volume.name()).await?["spec"]["capacity"]["storage"] == "2Gi");
-    ensure!(recorded(bed, volume)?["VolSize"] == 2 * GIB, "the driver's volume did not grow");
+    ensure!(recorded(bed, volume).await?["VolSize"] == 2 * GIB, "the driver's volume did not grow");
     println!("ok  expand: the volume has 2Gi, and the claim waits for the kubelet's step");
     Ok(())
 }
@@ -130,11 +135,11 @@ async fn modify(bed: &Bed) -> Result<()> {
 
 async fn clone(bed: &Bed, source: &Value) -> Result<()> {
     let file = |volume: &Value| Path::new(volume.text("/VolPath")).join("greeting");
-    std::fs::write(file(&recorded(bed, source)?), "hello")?;
+    std::fs::write(file(&recorded(bed, source).await?), "hello")?;
     let from = json!({"spec": {"dataSource": {"kind": CLAIM.kind, "name": "data"}}});
     bed.create(bed.claim("copy", "fast", "2Gi").with(from)).await?;
     bed.create(bed.pod("copier", &["copy"])).await?;
-    let copy = recorded(bed, &bed.bound("copy").await?)?;
+    let copy = recorded(bed, &bed.bound("copy").await?).await?;
     ensure!(std::fs::read_to_string(file(&copy))? == "hello", "the clone has other data");
     println!("ok  clone: the copy has the source's data");
     Ok(())
@@ -149,7 +154,7 @@ async fn delete(bed: &Bed) -> Result<()> {
     for kind in [ATTACHMENT, CLAIM, VOLUME] {
         wait(&format!("no {}", kind.plural), async || Ok(bed.list(kind).await?.is_empty())).await?;
     }
-    ensure!(backend(bed, "Volumes")?.is_empty(), "the driver still has volumes");
+    ensure!(backend(bed, "Volumes").await?.is_empty(), "the driver still has volumes");
     println!("ok  detach and delete: the driver has no volume left");
     Ok(())
 }

@@ -42,7 +42,9 @@ async fn single(bed: &Bed) -> Result<Value> {
     let snapshot = create_ready(bed, SNAPSHOT, "nightly", spec).await?;
     let content = snapshot.text("/status/boundVolumeSnapshotContentName");
     let content = bed.taken(SNAPSHOT_CONTENT, content).await?;
-    let [taken] = &backend(bed, "Snapshots")?[..] else { bail!("the driver has not one snapshot") };
+    let [taken] = &backend(bed, "Snapshots").await?[..] else {
+        bail!("the driver has not one snapshot")
+    };
     ensure!(taken["Name"] == format!("snapshot-{}", snapshot.uid()), "the driver took {taken}");
     ensure!(content["status"] == status_of(taken)?, "{content} does not describe {taken}");
     ensure!(snapshot["status"]["restoreSize"] == "1Gi", "wrong size in {snapshot}");
@@ -69,7 +71,7 @@ async fn import(bed: &Bed, original: &Value) -> Result<()> {
         bed.delete(kind, "imported").await?;
         bed.gone(kind, "imported").await?;
     }
-    ensure!(backend(bed, "Snapshots")?.len() == 1, "a retained snapshot was deleted");
+    ensure!(backend(bed, "Snapshots").await?.len() == 1, "a retained snapshot was deleted");
     println!("ok  import: it restores the same data, and Retain keeps the snapshot");
     Ok(())
 }
@@ -84,7 +86,7 @@ async fn group(bed: &Bed) -> Result<Value> {
     let group = create_ready(bed, GROUP_SNAPSHOT, "shop", spec).await?;
     let content = group.text("/status/boundVolumeGroupSnapshotContentName");
     let content = bed.taken(GROUP_CONTENT, content).await?;
-    let [taken] = &backend(bed, "GroupSnapshots")?[..] else {
+    let [taken] = &backend(bed, "GroupSnapshots").await?[..] else {
         bail!("the driver has not one group snapshot")
     };
     ensure!(content["status"]["volumeGroupSnapshotHandle"] == taken["Id"], "it took {taken}");
@@ -102,7 +104,7 @@ async fn group(bed: &Bed) -> Result<Value> {
         restores(bed, member.name(), &format!("{claim}-of-group"), &data(claim, "wednesday"))
             .await?;
     }
-    let count = backend(bed, "Snapshots")?.len();
+    let count = backend(bed, "Snapshots").await?.len();
     ensure!(count == CLAIMS.len(), "the driver has {count} snapshots for the group");
     println!("ok  group snapshot: each of its {count} members restores its own claim's data");
     Ok(content)
@@ -131,7 +133,7 @@ async fn import_group(bed: &Bed, original: &Value) -> Result<()> {
         bed.delete(kind, "imported").await?;
         bed.gone(kind, "imported").await?;
     }
-    ensure!(backend(bed, "GroupSnapshots")?.len() == 1, "a retained group was deleted");
+    ensure!(backend(bed, "GroupSnapshots").await?.len() == 1, "a retained group was deleted");
     println!("ok  group import: it has the driver's time, and Retain keeps the group");
     Ok(())
 }
@@ -143,7 +145,7 @@ async fn delete(bed: &Bed, kind: Kind, name: &str) -> Result<()> {
         wait(&format!("no {}", kind.plural), async || Ok(bed.list(kind).await?.is_empty())).await?;
     }
     for list in ["Snapshots", "GroupSnapshots"] {
-        ensure!(backend(bed, list)?.is_empty(), "the driver still has {list}");
+        ensure!(backend(bed, list).await?.is_empty(), "the driver still has {list}");
     }
     wait("no row", async || Ok(bed.rows("snapshotoperations").await?.is_empty())).await?;
     println!("ok  delete the {}: the cluster and the driver have nothing left", kind.kind);
@@ -197,6 +199,6 @@ fn data(claim: &str, day: &str) -> String {
 }
 
 async fn file(bed: &Bed, claim: &str) -> Result<PathBuf> {
-    let volume = recorded(bed, &bed.bound(claim).await?)?;
+    let volume = recorded(bed, &bed.bound(claim).await?).await?;
     Ok(Path::new(volume.text("/VolPath")).join("diary"))
 }
