@@ -3,6 +3,7 @@ use serde_json::{Value, json};
 use tokio::time::advance;
 
 use super::*;
+use crate::base::config::RateLimit;
 use crate::cache::settings::{DEFAULT_EVENT_REFRESH, LocalNode};
 use crate::cache::{Attachment, Claim, Volume};
 use crate::model::queue::{Failure, Lane, Outcome, Topic};
@@ -206,4 +207,25 @@ async fn a_per_node_instance_speaks_only_for_its_own_nodes_claims() {
     let selected = json!({ "metadata": { "annotations": selected } });
     fixture.put::<Claim>(merged(of_class("absent"), selected));
     assert_eq!(during(&mut fixture, 60).await.len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn events_take_a_quarter_of_a_rate_limit_and_faults_go_first() {
+    let limited = |qps| {
+        Fixture::new(|config, _| {
+            config.provisioner.common.rate_limit = Some(RateLimit { qps, burst: 10 })
+        })
+    };
+    assert_eq!(pace(&limited(1.0).state.settings), (1, 4 * INTERVAL));
+    assert_eq!(pace(&limited(5000.0).state.settings), (MAX_AT_ONCE, INTERVAL));
+
+    let mut fixture = limited(8.0);
+    for (number, class) in ["fast", "fast", "fast", "absent"].into_iter().enumerate() {
+        fixture.put::<Claim>(numbered(number, of_class(class)));
+    }
+    advance(60 * INTERVAL).await;
+    let events = during(&mut fixture, 1).await;
+    let [first, second] = &events[..] else { panic!("{events:?}") };
+    assert_starts(first, "Warning ClassMissing claim-003");
+    assert_starts(second, "Normal AwaitingWorker claim-000");
 }
