@@ -51,7 +51,7 @@ fn every_field_that_is_read_has_the_same_value_in_protobuf_as_in_json() -> Resul
 
 #[test]
 fn a_watch_in_protobuf_has_objects_bookmarks_and_errors() -> Result<()> {
-    Bed::test(async |bed| {
+    Bed::private(ClusterOptions::default(), async |bed| {
         let before = bed.request(Method::GET, &bed.path(CLAIM), None).await?;
         let since = format!("resourceVersion={}", before.text("/metadata/resourceVersion"));
         let claim = bed.create(bed.claim("data", "none", "1Gi")).await?;
@@ -79,7 +79,9 @@ fn a_watch_in_protobuf_has_objects_bookmarks_and_errors() -> Result<()> {
             event.text("/object/metadata/resourceVersion").parse::<u64>()?;
         }
 
-        let expired = events("resourceVersion=1").await?;
+        // A restarted kube-apiserver has no history.
+        bed.cluster.restart_api_server().await?;
+        let expired = eventually("a watch", async || events(&since).await).await?;
         assert_eq!(expired[0]["type"], "ERROR");
         assert_eq!(expired[0]["object"]["code"], 410);
         Ok(())
