@@ -15,7 +15,7 @@ mod reporters;
 mod snapshots;
 mod stateful_sets;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use chandler_e2e::prelude::*;
@@ -98,10 +98,11 @@ impl Bench {
 
 pub async fn run(options: Options) -> Result<()> {
     let Options { chandler, programs, runs, only, output } = options;
+    uncache(&chandler)?;
     match &programs {
         Some(folder) => Sidecar::WITH_SNAPSHOTTER
             .iter()
-            .try_for_each(|sidecar| crate::prebuilt(folder, sidecar.program()).map(drop))?,
+            .try_for_each(|sidecar| uncache(&crate::prebuilt(folder, sidecar.program())?))?,
         None => {
             eprintln!("The Go sidecars are not measured: PROGRAMS names no folder that holds them.")
         }
@@ -135,4 +136,12 @@ pub async fn run(options: Options) -> Result<()> {
     }
     println!("{}", bench.report);
     Ok(())
+}
+
+/// A program that has just been written may be cached, and so mapped, in larger pieces. Its resident
+/// memory would then depend on what wrote it.
+fn uncache(program: &Path) -> Result<()> {
+    let file = std::fs::File::open(program).with_context(|| format!("{}", program.display()))?;
+    file.sync_all()?;
+    Ok(rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed)?)
 }

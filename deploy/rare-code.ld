@@ -1,0 +1,34 @@
+/*
+ * Puts code that an idle sidecar does not run after the code that it does. Linux maps a program in
+ * pieces of 64 KiB, so whatever lies between busy functions counts as resident memory.
+ *
+ * Each pattern matches mangled names, in which a word follows its length. A pattern that is wrong
+ * or outdated only costs memory, which `make bench ONLY=idle` shows.
+ */
+SECTIONS {
+  .text.rare : {
+    /* Equal functions are merged under any one of their names, so these small ones stay together. */
+    *(.text.*drop_in_place* .text.*grow_one* .text.*9expecting* .text.*8Iterator4next* .text.*bulk_steal_left*)
+    /* The commands that people run. */
+    *(.text.*chandler_inspect[0-9]* .text.*12Deserializer*chandler_inspect .text.*8chandler5check* .text.*clap_*)
+    *(.text.*12serde_saphyr3ser* .text.*annotate_snippets* .text.*apiextensions_apiserver*)
+    /* A kubeconfig's credential plugins. */
+    *(.text.*jsonpath_rust* .text.*4pest* .text.*regex_* .text.*aho_corasick*)
+    /* Serving the whole cluster. */
+    *(.text.*3hub7cluster* .text.*3hub7watches*)
+    /* Answering clients of the API. */
+    *(.text.*18chandler_apiserver7handler* .text.*18chandler_apiserver4read*)
+    *(.text.*18chandler_apiserver10connection* .text.*6server4conn* .text.*6rustls6server*)
+    *(.text.*5proto2h1* .text.*tungstenite* .text.*7timeout*18chandler_apiserver*)
+    /* Features that may be off, and in-tree volume sources. */
+    *(.text.*10publishing7publish* .text.*9templates* .text.*13WirePublished*)
+    *(.text.*13driver_health* .text.*8protobuf*11k8s_openapi*)
+    /* Forms of input that serde allows and that seldom come. */
+    *(.text.*10serde_json5value*11k8s_openapi* .text.*7StrRead*5cache* .text.*10serde_json*10scheduling*)
+    *(.text.*11visit_bytes* .text.*9___Visitor*9visit_seq* .text.*7private*4meta* .text.*10FullObject*)
+    /* Sorting and merging tree nodes. Each type has a copy, and small collections skip it. */
+    *(.text.*6stable9quicksort* .text.*6stable5drift* .text.*BalancingContext*)
+    /* Backtraces and debug output. */
+    *(.text.*5gimli* .text.*Debug*)
+  }
+} INSERT AFTER .text;
