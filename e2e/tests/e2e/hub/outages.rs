@@ -147,8 +147,7 @@ fn volumes_are_made_while_the_server_is_absent_refuses_or_hangs() -> Result<()> 
         provision("hung").await?;
         hub.signal(Signal::CONT)?;
         bed.create(bed.claim("last", "absent", "1Mi")).await?;
-        let rows = counted(bed, "provisions", 1, |_| true).await?;
-        assert_eq!(rows[0].name(), "last");
-        Ok(())
+        counted(bed, "provisions", 1, |row| row.name() == "last").await?;
+        counted(bed, "provisions", 0, |row| row.name() != "last").await.map(drop)
     })
 }
