@@ -20,6 +20,8 @@ use hyper_util::rt::TokioIo;
 use kube::Config;
 use kube::client::ConfigExt;
 use percent_encoding::percent_decode_str;
+use rustls::crypto::CryptoProvider;
+use rustls::crypto::ring::{self, kx_group};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tower::util::BoxCloneSyncService;
@@ -41,6 +43,7 @@ pub(super) struct Connector(HttpsConnector<BoxCloneSyncService<Uri, Socket, BoxE
 
 impl Connector {
     pub fn new(config: &Config) -> Result<Self> {
+        prefer_x25519();
         let mut tls = config.rustls_client_config()?;
         let name: Arc<dyn ResolveServerName + Send + Sync> = match &config.tls_server_name {
             Some(name) => {
@@ -79,6 +82,15 @@ impl Service<Uri> for Connector {
     }
 }
 
+/// Each watch has a handshake of its own. rustls would offer P-384 first, which costs both sides
+/// many times as much. kube takes this order from the process's default.
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but it is what kube links")]
+fn prefer_x25519() {
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    // This fails only if there is a default already.
+    CryptoProvider { kx_groups, ..ring::default_provider() }.install_default().ok();
+}
+
 fn tcp() -> HttpConnector {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
@@ -104,4 +116,23 @@ fn tunnel<C>(proxy: &Uri, connector: C) -> Result<Tunnel<C>> {
     };
     let user: Vec<u8> = percent_decode_str(user).collect();
     Ok(tunnel.with_auth(HeaderValue::try_from(format!("Basic {}", BASE64_STANDARD.encode(user)))?))
+}
+
+#[cfg(test)]
+mod tests {
+    use rustls::NamedGroup;
+
+    use super::*;
+
+    #[test]
+    fn a_handshake_offers_x25519_first_and_can_fall_back() {
+        let mut config = Config::new(Uri::from_static("https://127.0.0.1"));
+        config.root_cert = Some(Vec::new());
+        Connector::new(&config).unwrap();
+        let tls = config.rustls_client_config().unwrap();
+        assert_eq!(
+            Vec::from_iter(tls.crypto_provider().kx_groups.iter().map(|group| group.name())),
+            [NamedGroup::X25519, NamedGroup::secp256r1, NamedGroup::secp384r1]
+        );
+    }
 }

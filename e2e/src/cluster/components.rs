@@ -65,7 +65,7 @@ impl Components {
         names.extend(options.service_ip);
         pki.serving.issue_server(&names)?.write(&self.dir, "serving")?;
         pki.front_proxy.issue_client(FRONT_PROXY_NAME, &[])?.write(&self.dir, "front-proxy")?;
-        let signer = rcgen::KeyPair::generate()?;
+        let signer = super::pki::new_key()?;
         fs::write(self.dir.join("tokens.key"), signer.serialize_pem())?;
         fs::write(self.dir.join("tokens.pub"), signer.public_key_pem())?;
 
