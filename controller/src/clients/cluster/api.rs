@@ -1,34 +1,30 @@
 //! Single requests to kube-apiserver.
 
-use std::borrow::Cow;
+use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Method, Response, StatusCode, header};
 use kube::client::Body;
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 use tokio::sync::{Notify, SemaphorePermit};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::error::Status;
+use super::reply::{self, ListPage};
+use super::request::{JSON, Request};
 use super::throttle::{Bucket, Gate};
-use super::{ApiError, ErrorKind, ObjectId, ObjectKey, Resource, Version, protobuf};
+use super::{ApiError, ErrorKind, ObjectId, ObjectKey, Patch, Query, Resource, Version, protobuf};
 use crate::base::config::RateLimit;
 use crate::clients::election::Term;
 
-/// The query parameter of every write. kube-apiserver counts it from the request's arrival, whereas
-/// its own limit of 34 s begins only after up to 15 s in a queue of priority and fairness.
-const WRITE_TIMEOUT: &str = "timeout=34s";
-/// This outlasts [`WRITE_TIMEOUT`], so that kube-apiserver gives up on a write before we do.
+/// This outlasts the timeout that every write carries, so that kube-apiserver gives up on a write before we do.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(40);
 /// How often one request is sent again after a 429.
 const THROTTLED_RETRIES: u32 = 10;
-const PAGE_SIZE: &str = "500";
-const JSON: &str = "application/json";
-const PROTOBUF_OR_JSON: &str = "application/vnd.kubernetes.protobuf,application/json";
 
 /// A handle on kube-apiserver. Its clones share one bound on requests in flight.
 #[derive(Clone)]
@@ -53,163 +49,6 @@ enum Traffic {
     Background,
     /// They wait for nothing, so that no backlog delays a renewal.
     Election,
-}
-
-/// A partial write.
-pub enum Patch {
-    /// A JSON merge patch: the only kind that custom resources take.
-    Merge(Value),
-    /// A strategic merge patch, which edits finalizers and conditions one by one.
-    Strategic(Value),
-    /// A patch of the `status` subresource: strategic, but for a custom resource.
-    Status(Value),
-    /// A server-side apply: the only way to add a finalizer to a custom resource with no guard.
-    /// Whatever one apply sets and the next leaves out is removed.
-    Apply(Value),
-}
-
-impl Patch {
-    /// Makes the patch fail with a conflict unless the object is still at `version`.
-    pub fn guarded_by(self, version: &Version) -> Self {
-        self.with_metadata("resourceVersion", version.as_str().into())
-    }
-
-    pub fn with_metadata(mut self, field: &str, value: Value) -> Self {
-        let (Self::Merge(body) | Self::Strategic(body) | Self::Status(body) | Self::Apply(body)) =
-            &mut self;
-        body["metadata"][field] = value;
-        self
-    }
-}
-
-/// Which objects a list or a watch covers.
-#[derive(Clone, Debug)]
-pub struct Query {
-    pub resource: Resource,
-    /// Empty for all namespaces.
-    pub namespace: smol_str::SmolStr,
-    pub labels: Option<String>,
-    pub fields: Option<String>,
-    pub metadata_only: bool,
-}
-
-/// One page of a list.
-#[derive(Deserialize)]
-pub struct ListPage<T> {
-    pub metadata: PageMeta,
-    pub items: Option<Vec<T>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct PageMeta {
-    pub resource_version: String,
-    /// Empty on the last page.
-    #[serde(rename = "continue")]
-    pub next: String,
-}
-
-pub(super) struct Request {
-    verb: &'static str,
-    resource: Resource,
-    method: Method,
-    path: String,
-    accept: Cow<'static, str>,
-    body: Option<(&'static str, Bytes)>,
-}
-
-impl Query {
-    pub fn all(resource: Resource) -> Self {
-        Self {
-            resource,
-            namespace: Default::default(),
-            labels: None,
-            fields: None,
-            metadata_only: false,
-        }
-    }
-
-    /// A request for a list or a watch.
-    pub(super) fn request(&self, verb: &'static str, parameters: &[(&str, &str)]) -> Request {
-        let selectors = [("labelSelector", &self.labels), ("fieldSelector", &self.fields)];
-        let query = form_urlencoded::Serializer::new(String::new())
-            .extend_pairs(parameters.iter().filter(|(_, value)| !value.is_empty()))
-            .extend_pairs(
-                selectors.iter().filter_map(|(name, value)| Some((name, value.as_ref()?))),
-            )
-            .finish();
-        let path = format!("{}?{query}", self.resource.collection_path(&self.namespace));
-        let accept = self.accept(verb == "list").into();
-        Request { accept, ..Request::new(verb, Method::GET, self.resource, path) }
-    }
-
-    /// Protobuf comes first. Any server may answer in JSON.
-    fn accept(&self, is_list: bool) -> String {
-        let form = match (self.metadata_only, is_list) {
-            (true, true) => ";as=PartialObjectMetadataList;g=meta.k8s.io;v=v1",
-            (true, false) => ";as=PartialObjectMetadata;g=meta.k8s.io;v=v1",
-            (false, _) => "",
-        };
-        let json = if self.metadata_only { format!("{JSON}{form},{JSON}") } else { JSON.into() };
-        if !has_protobuf(self.resource) {
-            return json;
-        }
-        format!("{}{form},{json}", protobuf::MEDIA_TYPE)
-    }
-}
-
-fn has_protobuf(resource: Resource) -> bool {
-    !resource.is_custom && protobuf::Message::named(resource.kind).is_some()
-}
-
-impl Request {
-    fn new(verb: &'static str, method: Method, resource: Resource, path: String) -> Self {
-        // What a get returns may be written back, so it needs every field. A write's reply is only read.
-        let is_only_read = method != Method::GET && has_protobuf(resource);
-        let accept = if is_only_read { PROTOBUF_OR_JSON } else { JSON };
-        Self { verb, resource, method, path, accept: accept.into(), body: None }
-    }
-
-    fn with_body(
-        self,
-        content_type: &'static str,
-        body: &impl Serialize,
-    ) -> Result<Self, ApiError> {
-        let body = serde_json::to_vec(body)
-            .map_err(|error| self.error(ErrorKind::Rejected, &error.to_string()))?;
-        Ok(Self { body: Some((content_type, body.into())), ..self })
-    }
-
-    fn to_http(&self) -> Result<http::Request<Body>, ApiError> {
-        let uri = match self.method {
-            Method::GET => self.path.clone(),
-            _ if self.path.contains('?') => format!("{}&{WRITE_TIMEOUT}", self.path),
-            _ => format!("{}?{WRITE_TIMEOUT}", self.path),
-        };
-        let builder = http::Request::builder()
-            .method(&self.method)
-            .uri(uri)
-            .header(header::ACCEPT, &*self.accept);
-        let request = match &self.body {
-            Some((content_type, body)) => {
-                builder.header(header::CONTENT_TYPE, *content_type).body(body.clone().into())
-            }
-            None => builder.body(Body::empty()),
-        };
-        request.map_err(|error| self.error(ErrorKind::Rejected, &error.to_string()))
-    }
-
-    pub(super) fn error(&self, kind: ErrorKind, message: &str) -> ApiError {
-        ApiError::new(kind, self.verb, self.resource, message)
-    }
-
-    fn timed_out(&self) -> ApiError {
-        self.error(ErrorKind::Unknown, "kube-apiserver did not answer in time")
-    }
-
-    pub(super) fn transport_error(&self, error: &dyn std::error::Error) -> ApiError {
-        ApiError::from_transport(self.verb, self.resource, error)
-    }
 }
 
 impl Api {
@@ -279,12 +118,12 @@ impl Api {
         query: &Query,
         after: &str,
     ) -> Result<ListPage<T>, ApiError> {
-        self.call(query.request("list", &[("limit", PAGE_SIZE), ("continue", after)])).await
+        self.call(query.page(after)).await
     }
 
     /// The present version of a resource.
     pub async fn current_version(&self, query: &Query) -> Result<Version, ApiError> {
-        let page: ListPage<serde::de::IgnoredAny> =
+        let page: ListPage<IgnoredAny> =
             self.call(query.request("list", &[("limit", "1")])).await?;
         Ok(page.metadata.resource_version.as_str().into())
     }
@@ -360,10 +199,8 @@ impl Api {
             json!({ "apiVersion": "v1", "kind": "DeleteOptions", "preconditions": preconditions });
         let request =
             Request::new("delete", Method::DELETE, resource, resource.object_path(&id.key));
-        absent_if_not_found(
-            self.call::<serde::de::IgnoredAny>(request.with_body(JSON, &options)?).await,
-        )
-        .map(drop)
+        absent_if_not_found(self.call::<IgnoredAny>(request.with_body(JSON, &options)?).await)
+            .map(drop)
     }
 
     /// The first of `versions` that discovery lists.
@@ -382,20 +219,23 @@ impl Api {
     }
 
     async fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T, ApiError> {
-        let Some(deadline) = self.deadline else { return self.exchange(&request).await };
-        timeout_at(deadline, self.exchange(&request))
+        request.decode(&self.fetch(&request).await?)
+    }
+
+    /// The body of a successful reply.
+    pub(super) async fn fetch(&self, request: &Request) -> Result<Bytes, ApiError> {
+        let Some(deadline) = self.deadline else { return self.exchange(request).await };
+        timeout_at(deadline, self.exchange(request))
             .await
             .unwrap_or_else(|_| Err(request.timed_out()))
     }
 
-    async fn exchange<T: DeserializeOwned>(&self, request: &Request) -> Result<T, ApiError> {
+    async fn exchange(&self, request: &Request) -> Result<Bytes, ApiError> {
         if let Some(bucket) = &self.bucket {
             bucket.take().await;
         }
         let (response, _slot) = self.send(request, self.traffic == Traffic::Operations).await?;
-        let body = read(request, response).await?;
-        decode(&body)
-            .map_err(|why| request.error(ErrorKind::Unknown, &format!("unreadable reply ({why})")))
+        read(request, response).await
     }
 
     /// Starts a watch, which takes no slot.
@@ -425,7 +265,7 @@ impl Api {
             }
             let body = read(request, response).await?;
             // Only kube-apiserver answers in protobuf, where the kind is on the envelope.
-            let status = decode::<Status>(&body)
+            let status = reply::decode(&body, PhantomData::<Status>)
                 .ok()
                 .filter(|status| status.kind == "Status" || body.starts_with(protobuf::MAGIC));
             let may_retry = code == StatusCode::TOO_MANY_REQUESTS
@@ -475,15 +315,6 @@ impl Throttled {
             Self::WaitAlone
         }
     }
-}
-
-fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, String> {
-    if body.starts_with(protobuf::MAGIC) {
-        return protobuf::object(body).map_err(|error| error.to_string());
-    }
-    // serde's own message quotes the value that it choked on, which may be a secret's.
-    serde_json::from_slice(body)
-        .map_err(|error| format!("{:?} error at column {}", error.classify(), error.column()))
 }
 
 async fn read(request: &Request, response: Response<Body>) -> Result<Bytes, ApiError> {

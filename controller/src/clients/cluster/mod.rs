@@ -9,6 +9,9 @@ mod event;
 mod frames;
 mod object;
 pub mod protobuf;
+mod receiver;
+mod reply;
+mod request;
 mod resource;
 mod throttle;
 mod version;
@@ -17,10 +20,12 @@ mod watch;
 #[cfg(test)]
 mod tests;
 
-pub use api::{Api, Patch, Query};
+pub use api::Api;
 pub use error::{ApiError, ErrorKind};
 pub use event::NewEvent;
 pub use object::{ObjectId, ObjectKey, Uid};
+pub use receiver::{Event, Listed};
+pub use request::{Patch, Query};
 pub use resource::{GROUPS_V1BETA1, GroupVersion, Resource};
 pub use version::Version;
-pub use watch::{Event, Listed, Need, Watch};
+pub use watch::{Need, Watch};

@@ -10,15 +10,15 @@ use std::time::Duration;
 
 use http_body_util::BodyExt;
 use kube::client::Body;
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::IgnoredAny;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, error, info, warn};
 
-use super::api::Request;
-use super::error::Status;
 use super::frames::{Format, Frames};
-use super::{Api, ApiError, ErrorKind, GroupVersion, Query, Version};
+use super::receiver::{EventType, Milestone, Receiver, Typed, status_in};
+use super::reply::ListPage;
+use super::request::Request;
+use super::{Api, ApiError, ErrorKind, Event, GroupVersion, Listed, Query, Version};
 use crate::base::config::Retry;
 
 /// The server ends a watch after this many seconds, plus up to as many again.
@@ -31,25 +31,6 @@ const RETRY: Retry = Retry { start: Duration::from_millis(100), max: Duration::f
 /// For a resource that is not granted or not installed, which may change at any time.
 const RETRY_DENIED: Retry =
     Retry { start: Duration::from_millis(500), max: Duration::from_secs(30) };
-
-/// What a watch decodes objects into. It must also accept a bookmark's nearly empty object.
-pub trait Listed: DeserializeOwned {
-    fn resource_version(&self) -> &str;
-}
-
-/// What a watch tells its owner.
-pub enum Event<T> {
-    /// A list begins. Whatever is not put before `Listed` was deleted in the meantime.
-    Listing,
-    Put(T),
-    Deleted(T),
-    Listed,
-    /// The list is complete and changes are flowing.
-    Following,
-    /// The resource is not granted or not installed. A required one that has been followed before
-    /// is only waited for.
-    Denied,
-}
 
 /// What it means when a resource is denied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,23 +67,6 @@ enum Next {
     Probe,
 }
 
-#[derive(Deserialize)]
-struct WireEvent<T> {
-    #[serde(rename = "type")]
-    change: EventType,
-    object: T,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "UPPERCASE")]
-enum EventType {
-    Added,
-    Modified,
-    Deleted,
-    Bookmark,
-    Error,
-}
-
 impl Watch {
     pub fn new(api: &Api, query: Query, need: Need) -> Self {
         let poll_interval = Duration::from_mins(1);
@@ -131,35 +95,39 @@ impl Watch {
     }
 
     /// Starts with a fresh list, also when it is called again after being dropped.
-    pub async fn run<T: Listed>(&mut self, mut emit: impl FnMut(Event<T>)) -> Infallible {
+    pub async fn run<T: Listed>(&mut self, mut emit: impl FnMut(Event<T>) + Send) -> Infallible {
+        self.run_into(&mut Typed(&mut emit)).await
+    }
+
+    async fn run_into(&mut self, receiver: &mut dyn Receiver) -> Infallible {
         let went_back = self.api.went_back.clone();
         loop {
             tokio::select! {
                 biased;
                 // Forgetting the version keeps this watch from raising the same alarm again.
                 () = went_back.notified() => self.version = None,
-                never = self.keep_following(&mut emit) => return never,
+                never = self.keep_following(receiver) => return never,
             }
         }
     }
 
-    async fn keep_following<T: Listed>(&mut self, emit: &mut impl FnMut(Event<T>)) -> Infallible {
+    async fn keep_following(&mut self, receiver: &mut dyn Receiver) -> Infallible {
         self.next = Next::List;
         loop {
             let started = Instant::now();
-            let result = self.list_and_follow(emit).await;
+            let result = self.list_and_follow(receiver).await;
             // A stream that ends at once, cleanly or not, must not spin.
             self.failures =
                 if started.elapsed() > RETRY.max { 0 } else { self.failures.saturating_add(1) };
             let retry = match result {
                 Ok(()) => RETRY,
-                Err(error) => self.recover(&error, emit),
+                Err(error) => self.recover(&error, receiver),
             };
             sleep(retry.gap(self.failures)).await;
         }
     }
 
-    fn recover<T>(&mut self, error: &ApiError, emit: &mut impl FnMut(Event<T>)) -> Retry {
+    fn recover(&mut self, error: &ApiError, receiver: &mut dyn Receiver) -> Retry {
         if error.kind == ErrorKind::Expired {
             debug!(resource = %self.query.resource, "the watch expired; listing again");
             self.next = Next::List;
@@ -171,7 +139,7 @@ impl Watch {
                 if is_news {
                     info!("{consequence}: {error}");
                 }
-                emit(Event::Denied);
+                receiver.milestone(Milestone::Denied);
                 let may_list = std::mem::replace(&mut self.next, Next::List) != Next::List;
                 let poll = Retry { start: self.poll_interval, max: self.poll_interval };
                 // One refusal may come from a kube-apiserver that has yet to load its roles.
@@ -182,7 +150,7 @@ impl Watch {
                     error!("waiting for a missing right: {error}");
                 }
                 if !self.has_followed {
-                    emit(Event::Denied);
+                    receiver.milestone(Milestone::Denied);
                 }
             }
             (false, _) if is_news => warn!("waiting for kube-apiserver: {error}"),
@@ -191,13 +159,10 @@ impl Watch {
         RETRY
     }
 
-    async fn list_and_follow<T: Listed>(
-        &mut self,
-        emit: &mut impl FnMut(Event<T>),
-    ) -> Result<(), ApiError> {
+    async fn list_and_follow(&mut self, receiver: &mut dyn Receiver) -> Result<(), ApiError> {
         let open_by = match self.next {
             Next::List => {
-                self.list(emit).await?;
+                self.list(receiver).await?;
                 // However slow, or a slow kube-apiserver would be listed for ever.
                 None
             }
@@ -215,10 +180,10 @@ impl Watch {
             info!(resource = %self.query.resource, "the watch is up");
         }
         self.has_followed = true;
-        emit(Event::Following);
+        receiver.milestone(Milestone::Following);
 
         let end = Instant::now() + lifetime;
-        self.follow(&request, response, lifetime, emit).await?;
+        self.follow(&request, response, lifetime, receiver).await?;
         if Instant::now() + SLACK >= end {
             self.next = Next::Resume(end + SLACK);
         }
@@ -229,12 +194,12 @@ impl Watch {
     /// it ends.
     pub async fn follow_once<T: Listed>(
         &mut self,
-        mut emit: impl FnMut(Event<T>),
+        mut emit: impl FnMut(Event<T>) + Send,
     ) -> Result<(), ApiError> {
         self.version = None;
         let (request, lifetime) = self.request();
         let response = self.api.open(&request).await?;
-        self.follow(&request, response, lifetime, &mut emit).await
+        self.follow(&request, response, lifetime, &mut Typed(&mut emit)).await
     }
 
     /// A watch from the last version, and how long kube-apiserver will keep it open.
@@ -250,12 +215,12 @@ impl Watch {
     }
 
     /// Returns when kube-apiserver ends the stream.
-    async fn follow<T: Listed>(
+    async fn follow(
         &mut self,
         request: &Request,
         response: http::Response<Body>,
         lifetime: Duration,
-        emit: &mut impl FnMut(Event<T>),
+        receiver: &mut dyn Receiver,
     ) -> Result<(), ApiError> {
         // Without a watch cache there are no bookmarks. HTTP/2 has its pings then.
         let has_pings = response.version() == http::Version::HTTP_2;
@@ -268,7 +233,10 @@ impl Watch {
             let Some(chunk) = frame.data_ref() else { continue };
             events.push(chunk);
             while let Some(event) = events.pop().map_err(|error| request.transport_error(&error))? {
-                if self.dispatch(format, &event, emit)? == EventType::Bookmark {
+                let read = receiver.frame(format, &event);
+                let (change, version) = read.ok_or_else(|| self.stream_error(format, &event))?;
+                self.version = Some(version);
+                if change == EventType::Bookmark {
                     patience = MAX_SILENCE;
                 }
             }
@@ -276,12 +244,31 @@ impl Watch {
         Ok(())
     }
 
-    async fn list<T: Listed>(&mut self, emit: &mut impl FnMut(Event<T>)) -> Result<(), ApiError> {
+    async fn list(&mut self, receiver: &mut dyn Receiver) -> Result<(), ApiError> {
         if let Some(version) = &self.group_version {
             self.query.resource = version.discover(&self.api, self.query.resource).await?;
         }
-        let mut page = self.api.page(&self.query, "").await?;
-        let version = Version::from(page.metadata.resource_version.as_str());
+        let (mut version, mut after) = (None, String::new());
+        loop {
+            let request = self.query.page(&after);
+            let page = self.api.fetch(&request).await?;
+            let metadata = request.decode::<ListPage<IgnoredAny>>(&page)?.metadata;
+            if version.is_none() {
+                self.note_list(version.insert(metadata.resource_version.as_str().into()));
+                receiver.milestone(Milestone::Listing);
+            }
+            receiver.page(&page).map_err(|why| request.unreadable(&why))?;
+            after = metadata.next;
+            if after.is_empty() {
+                receiver.milestone(Milestone::Listed);
+                self.version = version;
+                return Ok(());
+            }
+        }
+    }
+
+    /// Forgets the last version, and tells every watch if the new list's is older.
+    fn note_list(&mut self, version: &Version) {
         if let Some(last) = self.version.take().filter(|last| version.is_before(last)) {
             warn!(
                 resource = %self.query.resource,
@@ -290,47 +277,13 @@ impl Watch {
             );
             self.api.went_back.notify_waiters();
         }
-        emit(Event::Listing);
-        loop {
-            page.items.into_iter().flatten().map(Event::Put).for_each(&mut *emit);
-            if page.metadata.next.is_empty() {
-                emit(Event::Listed);
-                self.version = Some(version);
-                return Ok(());
-            }
-            page = self.api.page(&self.query, &page.metadata.next).await?;
-        }
     }
 
-    fn dispatch<T: Listed>(
-        &mut self,
-        format: Format,
-        event: &[u8],
-        emit: &mut impl FnMut(Event<T>),
-    ) -> Result<EventType, ApiError> {
-        let (change, object) = match format.read::<WireEvent<T>>(event) {
-            Some(WireEvent { change: EventType::Error, .. }) | None => {
-                return Err(self.stream_error(format, event));
-            }
-            Some(WireEvent { change, object }) => (change, object),
-        };
-        self.version = Some(object.resource_version().into());
-        match change {
-            EventType::Added | EventType::Modified => emit(Event::Put(object)),
-            EventType::Deleted => emit(Event::Deleted(object)),
-            EventType::Bookmark | EventType::Error => {}
-        }
-        Ok(change)
-    }
-
-    fn stream_error(&self, format: Format, event: &[u8]) -> ApiError {
-        match format.read::<WireEvent<Status>>(event) {
-            Some(WireEvent { change: EventType::Error, object }) => {
-                ApiError::from_status("watch", self.query.resource, &object)
-            }
-            _ => {
-                ApiError::new(ErrorKind::Unknown, "watch", self.query.resource, "unreadable event")
-            }
+    fn stream_error(&self, format: Format, frame: &[u8]) -> ApiError {
+        let resource = self.query.resource;
+        match status_in(format, frame) {
+            Some(status) => ApiError::from_status("watch", resource, &status),
+            None => ApiError::new(ErrorKind::Unknown, "watch", resource, "unreadable event"),
         }
     }
 }

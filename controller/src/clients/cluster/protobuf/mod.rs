@@ -10,7 +10,10 @@ mod schema;
 mod tests;
 mod value;
 
+use std::marker::PhantomData;
+
 use serde::Deserialize;
+use serde::de::DeserializeSeed;
 
 pub use self::schema::{Field, Message, Shape, Type};
 use self::value::Value;
@@ -33,7 +36,15 @@ impl serde::de::Error for Malformed {
 
 /// Reads an object, a list or a `Status` in its envelope.
 pub fn object<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Malformed> {
-    T::deserialize(Value::enveloped(bytes)?)
+    object_with(bytes, PhantomData)
+}
+
+/// The same, for a reader that has state of its own.
+pub(super) fn object_with<'a, S: DeserializeSeed<'a>>(
+    bytes: &'a [u8],
+    seed: S,
+) -> Result<S::Value, Malformed> {
+    seed.deserialize(Value::enveloped(bytes)?)
 }
 
 /// Reads one frame of a watch, without its length. Only the object in it has an envelope.

@@ -2,9 +2,15 @@
 
 use std::borrow::Cow;
 
-use prost::encoding::{WireType, decode_key, decode_varint};
+use prost::encoding::decode_varint;
 
 use super::Malformed;
+
+/// The wire types, which are the low three bits of a tag.
+const VARINT: u32 = 0;
+const FIXED_64: u32 = 1;
+const LENGTH_DELIMITED: u32 = 2;
+const FIXED_32: u32 = 5;
 
 const BROKEN: Malformed = Malformed("a field is cut short or has no valid tag");
 const MISTYPED: Malformed = Malformed("a field has another wire type");
@@ -76,16 +82,18 @@ impl<'a> Reader<'a> {
         if self.0.is_empty() {
             return Ok(None);
         }
-        let (number, wire_type) = decode_key(&mut self.0).map_err(|_| BROKEN)?;
+        let tag = u32::try_from(self.varint()?).map_err(|_| BROKEN)?;
+        let (number, wire_type) = (tag >> 3, tag & 7);
         let raw = match wire_type {
-            WireType::Varint => Raw::Number(self.varint()?),
-            WireType::LengthDelimited => {
+            _ if number == 0 => return Err(BROKEN),
+            VARINT => Raw::Number(self.varint()?),
+            LENGTH_DELIMITED => {
                 let length = self.varint()?.try_into().map_err(|_| BROKEN)?;
                 Raw::Bytes(self.take(length)?)
             }
-            WireType::ThirtyTwoBit => self.take(4).map(|_| Raw::Fixed)?,
-            WireType::SixtyFourBit => self.take(8).map(|_| Raw::Fixed)?,
-            WireType::StartGroup | WireType::EndGroup => return Err(BROKEN),
+            FIXED_32 => self.take(4).map(|_| Raw::Fixed)?,
+            FIXED_64 => self.take(8).map(|_| Raw::Fixed)?,
+            _ => return Err(BROKEN),
         };
         Ok(Some((number, raw)))
     }
@@ -101,7 +109,13 @@ impl<'a> Reader<'a> {
         self.take(length).map(Raw::Bytes)
     }
 
+    #[inline(always)]
     fn varint(&mut self) -> Result<u64, Malformed> {
+        // Nearly every tag and length is one byte, and reading them is much of a cold start.
+        if let [byte @ ..0x80, rest @ ..] = self.0 {
+            self.0 = rest;
+            return Ok((*byte).into());
+        }
         decode_varint(&mut self.0).map_err(|_| BROKEN)
     }
 
