@@ -5,11 +5,11 @@ use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use super::index::Indexed;
-use super::intern::Intern;
+use super::intern::{Intern, share_text};
 use super::meta::{WireMeta, non_empty, wire};
 use super::settings::Settings;
 use super::volume::WireVolumeSpec;
-use super::{CsiVolume, Meta, Record};
+use super::{Cache, CsiVolume, Meta, Record};
 use crate::clients::cluster::{ObjectKey, Resource};
 
 /// An attachment of any driver: each of them holds back its PV's deletion.
@@ -116,6 +116,15 @@ impl Record for Attachment {
 
     fn meta(&self) -> &Meta {
         &self.meta
+    }
+
+    fn share_names(&mut self, cache: &Cache) {
+        let AttachmentSource::Volume(name) = &mut self.source else { return };
+        let Some(volume) = cache.volumes.named(name) else { return };
+        share_text(name, volume.meta.name());
+        if let Some((entry, csi)) = self.published.last_mut().zip(volume.csi.as_ref()) {
+            share_text(&mut entry.volume_handle, &csi.handle);
+        }
     }
 
     fn is_wanted(&self, settings: &Settings) -> bool {

@@ -7,10 +7,12 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
-use super::intern::Intern;
+use super::intern::{Intern, share_text};
 use super::meta::{Storage, WireMeta, non_empty, wire};
 use super::settings::Settings;
-use super::{AccessMode, Finalizer, Meta, Owner, Record, Refusal, Source, SourceKind, VolumeMode};
+use super::{
+    AccessMode, Cache, Finalizer, Meta, Owner, Record, Refusal, Source, SourceKind, VolumeMode,
+};
 use crate::base::part::Part;
 use crate::clients::cluster::{ObjectKey, Resource};
 
@@ -188,6 +190,15 @@ impl Record for Claim {
 
     fn meta(&self) -> &Meta {
         &self.meta
+    }
+
+    fn share_names(&mut self, cache: &Cache) {
+        let Some(name) = &mut self.volume else { return };
+        let Some(volume) = cache.volumes.named(name) else { return };
+        share_text(name, volume.meta.name());
+        if let Some(claim) = &volume.claim {
+            share_text(&mut self.meta.id.key.name, &claim.key.name);
+        }
     }
 
     fn is_wanted(&self, settings: &Settings) -> bool {

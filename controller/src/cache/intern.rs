@@ -11,7 +11,6 @@ use std::sync::Arc;
 use smol_str::SmolStr;
 
 use super::AccessMode;
-use super::meta::Finalizers;
 use super::topology::Segment;
 use super::volume::VolumeTraits;
 
@@ -52,7 +51,6 @@ macro_rules! pools {
 pools! {
     SmolStr, MANY, if SmolStr::is_heap_allocated;
     Arc<[AccessMode]>, FEW;
-    Arc<Finalizers>, FEW;
     Arc<[Segment]>, MANY;
     Arc<[SmolStr]>, MANY;
     Arc<VolumeTraits>, FEW;
@@ -61,6 +59,14 @@ pools! {
 impl<T: Intern> Intern for Option<T> {
     fn interned(self) -> Self {
         self.map(T::interned)
+    }
+}
+
+/// Makes `text` share the allocation of `other`, if the two are equal. This is for a value that only
+/// the records of one volume have in common.
+pub fn share_text(text: &mut SmolStr, other: &SmolStr) {
+    if text == other {
+        text.clone_from(other);
     }
 }
 

@@ -1,8 +1,5 @@
 //! The metadata that every record has.
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
-
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use smol_str::SmolStr;
@@ -144,15 +141,12 @@ pub struct Meta {
     /// Seconds since the Unix epoch.
     created: u32,
     pub terminating: bool,
-    finalizers: Arc<Finalizers>,
+    /// The [`Finalizer::bit`] of each that it has, and [`OTHER_FINALIZERS`].
+    finalizers: u8,
 }
 
-/// An object's finalizers. Few combinations occur, so records share them.
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub(super) struct Finalizers {
-    ours: BTreeSet<Finalizer>,
-    has_others: bool,
-}
+/// Stands for all finalizers that decisions do not tell apart.
+const OTHER_FINALIZERS: u8 = 1 << Finalizer::ALL.len();
 
 /// The finalizers that decisions tell apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -183,6 +177,10 @@ impl Finalizer {
         Self::Content,
         Self::GroupContent,
     ];
+
+    fn bit(self) -> u8 {
+        1 << self as u8
+    }
 
     pub fn name(self, settings: &Settings) -> &str {
         match self {
@@ -215,12 +213,10 @@ impl<L: Default> WireMeta<L> {
     }
 
     pub fn fold(&self, settings: &Settings) -> Meta {
-        let mut finalizers = Finalizers { ours: BTreeSet::new(), has_others: false };
+        let mut finalizers = 0;
         for name in &self.finalizers {
-            match Finalizer::ALL.into_iter().find(|ours| ours.name(settings) == name) {
-                Some(ours) => drop(finalizers.ours.insert(ours)),
-                None => finalizers.has_others = true,
-            }
+            let known = Finalizer::ALL.into_iter().find(|known| known.name(settings) == name);
+            finalizers |= known.map_or(OTHER_FINALIZERS, Finalizer::bit);
         }
         let created = self
             .creation_timestamp
@@ -234,7 +230,7 @@ impl<L: Default> WireMeta<L> {
             version: self.version(),
             created: created.and_then(|time| time.as_second().try_into().ok()).unwrap_or(0),
             terminating: self.deletion_timestamp.is_some(),
-            finalizers: Arc::new(finalizers).interned(),
+            finalizers,
         }
     }
 }
@@ -253,13 +249,12 @@ impl Meta {
     }
 
     pub fn has(&self, finalizer: Finalizer) -> bool {
-        self.finalizers.ours.contains(&finalizer)
+        self.finalizers & finalizer.bit() != 0
     }
 
     /// Whether the object would outlast the removal of `finalizer`.
     pub fn outlasts(&self, finalizer: Finalizer) -> bool {
-        let Finalizers { ours, has_others } = &*self.finalizers;
-        !self.terminating || *has_others || ours.iter().any(|other| *other != finalizer)
+        !self.terminating || self.finalizers & !finalizer.bit() != 0
     }
 }
 

@@ -84,6 +84,9 @@ pub trait Record: PartialEq + Sized + Send + Sync + 'static {
         Self::RESOURCE
     }
 
+    /// Drops its own copies of the names that a related record has too. No value changes.
+    fn share_names(&mut self, _: &Cache) {}
+
     /// Whether this instance has a use for the object. One that it has not counts as deleted.
     fn is_wanted(&self, _: &Settings) -> bool {
         true

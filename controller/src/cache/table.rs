@@ -100,15 +100,17 @@ impl<R: Record> Table<R> {
 
     /// Applies what a watch reports, and returns the changes that it made.
     pub fn apply(&mut self, event: Event<R::Wire>, settings: &Settings) -> Vec<Delta<R>> {
+        self.apply_folded(event.map(|wire| R::fold(wire, settings)), settings)
+    }
+
+    /// The same for an event whose object is a record already.
+    pub fn apply_folded(&mut self, event: Event<R>, settings: &Settings) -> Vec<Delta<R>> {
         match event {
-            Event::Put(wire) => match R::fold(wire, settings) {
-                record if record.is_wanted(settings) => {
-                    return self.put(record).into_iter().collect();
-                }
-                record => return self.remove(record.meta().key()).into_iter().collect(),
-            },
-            Event::Deleted(wire) => {
-                return self.remove(R::fold(wire, settings).meta().key()).into_iter().collect();
+            Event::Put(record) if record.is_wanted(settings) => {
+                return self.put(record).into_iter().collect();
+            }
+            Event::Put(record) | Event::Deleted(record) => {
+                return self.remove(record.meta().key()).into_iter().collect();
             }
             // A relist replaces records in place, so it never holds two copies of the table.
             Event::Listing => self.list = self.list.wrapping_add(1),

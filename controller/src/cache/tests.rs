@@ -92,3 +92,44 @@ fn the_empty_fields_that_go_writes_in_protobuf_do_not_doom_a_volume() {
         (ReclaimPolicy::Retain, VolumePhase::Pending, false)
     );
 }
+
+#[test]
+fn the_records_of_one_volume_share_its_long_names() {
+    let [name, handle] = ["pvc", "vol"].map(|prefix| format!("{prefix}-{}", "0".repeat(36)));
+    let published = json!([{ "volumeHandle": handle, "nodeID": "n" }]).to_string();
+    for position in 0..3 {
+        let mut fixture = Fixture::default();
+        let put_claim = |fixture: &mut Fixture| {
+            fixture.put::<Claim>(bound_claim(json!({ "spec": { "volumeName": name } })));
+        };
+        let put_volume = |fixture: &mut Fixture| {
+            let spec = json!({ "csi": { "volumeHandle": handle } });
+            fixture.put::<Volume>(volume(json!({ "metadata": { "name": name }, "spec": spec })));
+        };
+        let put_attachment = |fixture: &mut Fixture| {
+            fixture.put::<Attachment>(attachment(json!({
+                "metadata": { "annotations": { "chandler.dev/published": published } },
+                "spec": { "source": { "persistentVolumeName": name } },
+            })));
+        };
+        let mut steps: Vec<&dyn Fn(&mut Fixture)> = vec![&put_claim, &put_attachment];
+        steps.insert(position, &put_volume);
+        steps.iter().for_each(|step| step(&mut fixture));
+
+        let cache = &fixture.state.cache;
+        let volume = cache.volumes.iter().next().unwrap();
+        let attachment = cache.attachments.iter().next().unwrap();
+        let of_claim = cache.claims.iter().next().unwrap().volume.as_ref().unwrap();
+        let of_attachment = attachment.volume_name().unwrap();
+        let handles =
+            [&volume.csi.as_ref().unwrap().handle, &attachment.published[0].volume_handle];
+        assert_eq!([volume.meta.name(), of_claim, of_attachment], [&name; 3]);
+        assert_eq!(
+            (handles, handles[0].as_ptr()),
+            ([&handle.as_str().into(); 2], handles[1].as_ptr())
+        );
+        assert_eq!(volume.meta.name().as_ptr(), of_claim.as_ptr());
+        // A PV that comes last finds two copies, and can share only one.
+        assert_eq!(volume.meta.name().as_ptr() == of_attachment.as_ptr(), position < 2);
+    }
+}

@@ -9,12 +9,12 @@ use smol_str::SmolStr;
 
 use super::in_tree::{self, Source, Translation, Untranslatable, ZoneLabels};
 use super::index::Indexed;
-use super::intern::Intern;
+use super::intern::{Intern, share_text};
 use super::meta::{Storage, WireMeta, non_empty, wire};
 use super::scheduling::{Label, NodeSelector};
 use super::settings::Settings;
 use super::topology::{Labels, Segment};
-use super::{Annotations, Claim, Meta, Owner, Record};
+use super::{Annotations, Cache, Claim, Meta, Owner, Record};
 use crate::base::in_tree::InTreePlugin;
 use crate::base::names::IDENTITY_ATTRIBUTE;
 use crate::clients::cluster::{ObjectId, ObjectKey, Resource};
@@ -257,6 +257,21 @@ impl Record for Volume {
 
     fn meta(&self) -> &Meta {
         &self.meta
+    }
+
+    fn share_names(&mut self, cache: &Cache) {
+        let name = &mut self.meta.id.key.name;
+        if let Some(attachment) = cache.indexes.attachments_by_volume.get(name).next() {
+            attachment.volume_name().inspect(|known| share_text(name, known));
+            if let Some((csi, known)) = self.csi.as_mut().zip(attachment.published.last()) {
+                share_text(&mut csi.handle, &known.volume_handle);
+            }
+        }
+        let Some(ObjectId { key, .. }) = &mut self.claim else { return };
+        let Some(claim) = cache.claims.get(key) else { return };
+        claim.volume.as_ref().inspect(|known| share_text(name, known));
+        share_text(&mut key.namespace, &claim.meta.key().namespace);
+        share_text(&mut key.name, claim.meta.name());
     }
 
     fn is_wanted(&self, settings: &Settings) -> bool {

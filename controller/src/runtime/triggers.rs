@@ -17,21 +17,29 @@ pub fn ingest<R: Cached>(state: &mut State, event: Event<R::Wire>) {
     {
         state.provisioner.claims_watched_since = crate::base::clock::now();
     }
-    let deltas = R::table(&mut state.cache).apply(event, &state.settings);
+    let mut event = event.map(|wire| R::fold(wire, &state.settings));
+    if let Event::Put(record) = &mut event {
+        record.share_names(&state.cache);
+    }
+    let deltas = R::table(&mut state.cache).apply_folded(event, &state.settings);
     let changes: Vec<_> = deltas.into_iter().map(R::change).collect();
+    take_in(state, &changes);
+    if state.cache.coverage(R::KIND) != coverage {
+        state.notify(&Topic::Coverage(R::KIND));
+    }
+}
+
+fn take_in(state: &mut State, changes: &[Change]) {
     let topology = state.cache.indexes.topology_version;
     // The end of a relist brings many changes, and no plan may see half of them indexed.
-    for change in &changes {
+    for change in changes {
         state.cache.reindex(change);
     }
-    for change in &changes {
+    for change in changes {
         react(state, change);
     }
     if state.cache.indexes.topology_version != topology {
         state.notify(&Topic::Topology);
-    }
-    if state.cache.coverage(R::KIND) != coverage {
-        state.notify(&Topic::Coverage(R::KIND));
     }
 }
 

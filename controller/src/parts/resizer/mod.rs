@@ -60,8 +60,8 @@ pub fn keys_for(change: &Change, keys: &mut Vec<Key>) {
 }
 
 pub fn all_keys(state: &State) -> impl Iterator<Item = Key> {
-    let claims = state.cache.claims.iter().flat_map(|claim| claim_keys(claim));
-    claims.chain(state.cache.volumes.iter().flat_map(|volume| volume_keys(volume)))
+    // Only a bound claim is expanded or modified, so the PVs would add nothing.
+    state.cache.claims.iter().flat_map(|claim| claim_keys(claim))
 }
 
 pub async fn upkeep(context: &Context) -> Infallible {
