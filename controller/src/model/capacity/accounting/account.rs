@@ -36,19 +36,26 @@ pub struct PollFailures {
 pub struct Account {
     pub report: Option<Report>,
     pub poll_failures: Option<Box<PollFailures>>,
-    /// Promises whose call has not ended.
-    open: BTreeMap<PromiseId, i64>,
-    /// Promises whose call has ended, oldest first, with the time of that end.
-    settling: VecDeque<(Instant, i64)>,
-    /// The sum of both kinds.
-    reserved: i128,
-    /// How far reports have dropped with no ended promise to explain it yet.
-    unexplained: i64,
+    /// Absent for the many accounts that have none.
+    promises: Option<Box<Promises>>,
     /// Whether a volume has left the report as it was, and none has lowered it since. That is so
     /// with thin volumes, and on a node with several equal disks.
     is_flat: bool,
     /// Seconds since the Unix epoch; 0 before the first answer.
     polled: Arc<AtomicI64>,
+}
+
+/// The promises that are charged to one account.
+#[derive(Debug, Default)]
+struct Promises {
+    /// Those whose call has not ended.
+    open: BTreeMap<PromiseId, i64>,
+    /// Those whose call has ended, oldest first, with the time of that end.
+    settling: VecDeque<(Instant, i64)>,
+    /// The sum of both kinds.
+    reserved: i128,
+    /// How far reports have dropped with no ended promise to explain it yet.
+    unexplained: i64,
 }
 
 impl Account {
@@ -61,7 +68,9 @@ impl Account {
     }
 
     pub fn reserved(&self) -> i64 {
-        self.reserved.try_into().unwrap_or(i64::MAX)
+        self.promises
+            .as_ref()
+            .map_or(0, |promises| promises.reserved.try_into().unwrap_or(i64::MAX))
     }
 
     pub fn free(&self) -> Option<i64> {
@@ -82,7 +91,7 @@ impl Account {
     }
 
     pub fn is_settling(&self) -> bool {
-        !self.settling.is_empty()
+        self.promises.as_ref().is_some_and(|promises| !promises.settling.is_empty())
     }
 
     /// When the driver last answered, as a value that keeps itself up to date.
@@ -95,23 +104,33 @@ impl Account {
     }
 
     pub fn promise(&mut self, id: &PromiseId, bytes: i64) {
-        let before = self.open.insert(id.clone(), bytes).unwrap_or(0);
-        self.reserved += i128::from(bytes) - i128::from(before);
+        let promises = self.promises.get_or_insert_default();
+        let before = promises.open.insert(id.clone(), bytes).unwrap_or(0);
+        promises.reserved += i128::from(bytes) - i128::from(before);
     }
 
     pub fn withdraw(&mut self, id: &PromiseId) {
-        self.reserved -= i128::from(self.open.remove(id).unwrap_or(0));
-        self.unexplained = self.unexplained.min(self.reserved());
-        // An emptied tree keeps its root, which is several times the size of an account.
-        if self.open.is_empty() {
-            self.open = BTreeMap::new();
+        if let Some(promises) = &mut self.promises {
+            promises.reserved -= i128::from(promises.open.remove(id).unwrap_or(0));
         }
+        self.trim_promises();
     }
 
     /// Keeps `bytes` reserved, for a call that has just ended, until a report accounts for them.
     pub fn settle(&mut self, bytes: i64, now: Instant) {
-        self.settling.push_back((now, bytes));
-        self.reserved += i128::from(bytes);
+        let promises = self.promises.get_or_insert_default();
+        promises.settling.push_back((now, bytes));
+        promises.reserved += i128::from(bytes);
+    }
+
+    /// Must follow the end of any promise.
+    fn trim_promises(&mut self) {
+        self.promises.take_if(|promises| promises.open.is_empty() && promises.settling.is_empty());
+        let reserved = self.reserved();
+        if let Some(promises) = &mut self.promises {
+            // A larger drop has another cause, and must not end a later promise early.
+            promises.unexplained = promises.unexplained.min(reserved);
+        }
     }
 
     /// Takes in the answer to a poll that was sent at `began`.
@@ -120,23 +139,22 @@ impl Account {
     /// the drop covers them. If that ends the wrong one, the sum that stays reserved is still right.
     pub fn record(&mut self, report: Report, began: Instant, time: Timestamp) {
         let drop = self.report.map_or(0, |last| last.available - report.available);
-        self.unexplained = self.unexplained.saturating_add(drop).max(0);
-        let shows_none = self.unexplained == 0;
         self.is_flat &= drop <= 0;
-        while let Some(&(ended, bytes)) = self.settling.front()
-            && ended <= began
-            && (bytes <= self.unexplained || began >= ended + SETTLING_TIME)
-        {
-            self.settling.pop_front();
-            self.is_flat |= shows_none && bytes > 0;
-            self.reserved -= i128::from(bytes);
-            self.unexplained = (self.unexplained - bytes).max(0);
+        if let Some(promises) = &mut self.promises {
+            let Promises { settling, reserved, unexplained, .. } = &mut **promises;
+            *unexplained = unexplained.saturating_add(drop).max(0);
+            let shows_none = *unexplained == 0;
+            while let Some(&(ended, bytes)) = settling.front()
+                && ended <= began
+                && (bytes <= *unexplained || began >= ended + SETTLING_TIME)
+            {
+                settling.pop_front();
+                self.is_flat |= shows_none && bytes > 0;
+                *reserved -= i128::from(bytes);
+                *unexplained = (*unexplained - bytes).max(0);
+            }
         }
-        if self.settling.is_empty() {
-            self.settling.shrink_to_fit();
-        }
-        // A larger drop has another cause, and must not end a later promise early.
-        self.unexplained = self.unexplained.min(self.reserved());
+        self.trim_promises();
         (self.report, self.poll_failures) = (Some(report), None);
         self.polled.store(time.as_second(), Ordering::Relaxed);
     }
@@ -150,9 +168,11 @@ impl Account {
             (poll_failures.error, poll_failures.error_time) = (error, time);
         }
         // No promise ends without a report, so they are merged to keep the list from growing.
-        if let Some(&(last, _)) = self.settling.back() {
-            let sum = self.settling.drain(..).map(|(_, bytes)| i128::from(bytes)).sum::<i128>();
-            self.reserved -= sum;
+        if let Some(promises) = &mut self.promises
+            && let Some(&(last, _)) = promises.settling.back()
+        {
+            let sum = promises.settling.drain(..).map(|(_, bytes)| i128::from(bytes)).sum::<i128>();
+            promises.reserved -= sum;
             self.settle(sum.try_into().unwrap_or(i64::MAX), last);
         }
     }

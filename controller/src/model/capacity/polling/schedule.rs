@@ -39,12 +39,7 @@ pub struct Poll {
 struct Turn {
     /// It is in `queues` unless a poll is running.
     next: Option<(Priority, Instant)>,
-    /// The number of the poll under way.
-    running: Option<u64>,
     last_began: Option<Instant>,
-    /// One poll must begin at this time or later.
-    recheck: Option<Instant>,
-    waiters: Vec<oneshot::Sender<()>>,
 }
 
 #[derive(Debug, Default)]
@@ -56,6 +51,12 @@ struct Sweep {
 #[derive(Debug, Default)]
 pub struct Schedule {
     turns: BTreeMap<AccountKey, Box<Turn>>,
+    /// The number of each poll under way. Few accounts have this or the next two, so a turn does not.
+    under_way: BTreeMap<AccountKey, u64>,
+    /// One poll must begin at this time or later.
+    rechecks: BTreeMap<AccountKey, Instant>,
+    /// Who waits for the next poll.
+    waiters: BTreeMap<AccountKey, Vec<oneshot::Sender<()>>>,
     /// By `Priority as usize`, as is `running`.
     queues: [BTreeSet<(Instant, AccountKey)>; 3],
     running: [usize; 3],
@@ -78,6 +79,9 @@ impl Schedule {
     pub fn remove(&mut self, account_key: &AccountKey) {
         self.set(account_key, None);
         self.turns.remove(account_key);
+        self.under_way.remove(account_key);
+        self.rechecks.remove(account_key);
+        self.waiters.remove(account_key);
     }
 
     /// Polls an account as soon as possible, unless it is backing off.
@@ -92,8 +96,8 @@ impl Schedule {
 
     /// Makes sure of one more poll, at `time` or later.
     pub fn recheck(&mut self, account_key: &AccountKey, time: Instant) {
-        if let Some(turn) = self.turns.get_mut(account_key) {
-            turn.recheck = Some(time);
+        if self.turns.contains_key(account_key) {
+            self.rechecks.insert(account_key.clone(), time);
         }
     }
 
@@ -101,8 +105,8 @@ impl Schedule {
     pub fn confirm(&mut self, account_key: &AccountKey, now: Instant) -> oneshot::Receiver<()> {
         let (sender, receiver) = oneshot::channel();
         self.hurry(account_key, now);
-        if let Some(turn) = self.turns.get_mut(account_key) {
-            turn.waiters.push(sender);
+        if self.turns.contains_key(account_key) {
+            self.waiters.entry(account_key.clone()).or_default().push(sender);
         }
         receiver
     }
@@ -141,26 +145,33 @@ impl Schedule {
         let turn = self.turns.get_mut(&account_key)?;
         self.started += 1;
         self.running[priority as usize] += 1;
-        (turn.running, turn.last_began) = (Some(self.started), Some(now));
-        turn.recheck.take_if(|time| *time <= now);
-        let waiters = std::mem::take(&mut turn.waiters);
+        turn.last_began = Some(now);
+        self.under_way.insert(account_key.clone(), self.started);
+        if self.rechecks.get(&account_key).is_some_and(|time| *time <= now) {
+            self.rechecks.remove(&account_key);
+        }
+        let waiters = self.waiters.remove(&account_key).unwrap_or_default();
         Some(Poll { account_key, began: now, number: self.started, priority, _waiters: waiters })
     }
 
     /// Whether the poll's account is still the one that it began with.
     pub fn is_current(&self, poll: &Poll) -> bool {
-        self.turns.get(&poll.account_key).is_some_and(|turn| turn.running == Some(poll.number))
+        self.under_way.get(&poll.account_key) == Some(&poll.number)
     }
 
     /// Ends a poll, and sets the latest time for the account's next one.
     pub fn finish(&mut self, poll: Poll, priority: Priority, due: Instant) {
         self.running[poll.priority as usize] -= 1;
-        let turn = self.turns.get_mut(&poll.account_key);
-        let Some(turn) = turn.filter(|turn| turn.running == Some(poll.number)) else { return };
-        turn.running = None;
-        let asked = [turn.next.take(), turn.recheck.map(|time| (Priority::Routine, time))];
+        if !self.is_current(&poll) {
+            return;
+        }
+        self.under_way.remove(&poll.account_key);
+        let asked = [
+            self.turns.get_mut(&poll.account_key).and_then(|turn| turn.next.take()),
+            self.rechecks.get(&poll.account_key).map(|&time| (Priority::Routine, time)),
+        ];
         if priority == Priority::Retry {
-            turn.waiters.clear();
+            self.waiters.remove(&poll.account_key);
         }
         self.set(&poll.account_key, Some((priority, due)));
         for (priority, due) in asked.into_iter().flatten() {
@@ -198,7 +209,7 @@ impl Schedule {
         if let Some((priority, due)) = std::mem::replace(&mut turn.next, next) {
             self.queues[priority as usize].remove(&(due, account_key.clone()));
         }
-        if turn.running.is_none()
+        if !self.under_way.contains_key(account_key)
             && let Some((priority, due)) = next
         {
             self.queues[priority as usize].insert((due, account_key.clone()));
