@@ -24,6 +24,8 @@ pub struct Rows {
     /// are shown only while all are led, unless `controller` tells which ones are.
     pub shows_operations: bool,
     pub dirty: BTreeSet<Key>,
+    /// The operations that have moved on within an attempt. Their rows follow less often.
+    pub running: BTreeSet<Key>,
     /// The name of each key's VolumeOperation, to remove it by.
     pub names: BTreeMap<Key, String>,
     /// The same for SnapshotOperations.
@@ -42,6 +44,7 @@ impl Rows {
             shows_provisions: false,
             shows_operations: false,
             dirty: BTreeSet::new(),
+            running: BTreeSet::new(),
             names: BTreeMap::new(),
             snapshot_names: BTreeMap::new(),
             taken_snapshot_names: BTreeSet::new(),
@@ -63,8 +66,9 @@ impl Rows {
     }
 
     /// Notes that a key's rows may be outdated. Returns whether that is news.
-    pub fn mark_dirty(&mut self, key: &Key) -> bool {
-        (self.shows_provisions || self.shows_operations) && self.dirty.insert(key.clone())
+    pub fn mark_dirty(&mut self, key: &Key, is_running: bool) -> bool {
+        let keys = if is_running { &mut self.running } else { &mut self.dirty };
+        (self.shows_provisions || self.shows_operations) && keys.insert(key.clone())
     }
 
     /// Stops serving what depends on a part that is no longer led.

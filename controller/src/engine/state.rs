@@ -142,7 +142,7 @@ impl State {
 
     /// Notes that an operation's row, its event and its queue's counts may have changed.
     pub fn mark_row_dirty(&mut self, key: &Key) {
-        if self.rows.mark_dirty(key) {
+        if self.rows.mark_dirty(key, self.queue.is_busy(key)) {
             self.signals.rows.notify_one();
         }
         self.signals.waits.notify_one();

@@ -12,8 +12,33 @@ use serde::{Deserialize, Serialize};
 
 use crate::clients::cluster::ObjectKey;
 
-/// A row's kind, namespace and name.
-pub type RowKey = (Kind, ObjectKey);
+/// A row's kind, namespace and name. The outbox and the hub each have a tree of these, so it is
+/// small, and its clones share the text.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RowKey {
+    pub kind: Kind,
+    /// The namespace and the name, with nothing between.
+    text: Arc<str>,
+    name_start: u32,
+}
+
+impl RowKey {
+    pub fn new(kind: Kind, namespace: &str, name: &str) -> Self {
+        let name_start = namespace.len().try_into().unwrap_or(u32::MAX);
+        Self { kind, text: [namespace, name].concat().into(), name_start }
+    }
+
+    /// It sorts before every key of the kind.
+    pub fn first(kind: Kind) -> Self {
+        Self::new(kind, "", "")
+    }
+
+    pub fn object(&self) -> ObjectKey {
+        let parts = self.text.split_at_checked(self.name_start as usize);
+        let (namespace, name) = parts.unwrap_or_default();
+        ObjectKey::new(namespace, name)
+    }
+}
 
 /// A type that is one of the kinds.
 pub trait OfKind: Portable {

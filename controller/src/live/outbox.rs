@@ -7,19 +7,19 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use chandler_crds::{
-    ControllerSpec, Live, Packed, Packer, RowSink, Sinks, SnapshotOperation, StorageController,
-    StoragePool,
+    ControllerSpec, Packer, RowSink, Sinks, SnapshotOperation, StorageController, StoragePool,
 };
 use parking_lot::Mutex;
 use serde_json::value::RawValue;
 use tokio::sync::Notify;
 
 use super::kind::{Kind, OfKind, RowKey};
-use super::report::{Change, MAX_REPORT_BYTES, MAX_ROW_BYTES, Report, max_rows};
-use crate::clients::cluster::ObjectKey;
+use super::report::{Change, HeldRow, MAX_REPORT_BYTES, MAX_ROW_BYTES, Report, max_rows};
 
 /// A report is full at this size, which leaves room for one more row and for its head.
 const FULL: usize = MAX_REPORT_BYTES - 2 * MAX_ROW_BYTES;
+/// What a change counts for if the hub is in this process, which then takes some 200 at once.
+const LOCAL_SIZE: usize = 1 << 10;
 
 /// Takes a controller's rows for a [`super::Hub`] or a [`super::Reporter`]. It never waits for them.
 #[derive(Clone)]
@@ -57,8 +57,7 @@ struct Contents {
 }
 
 struct Entry {
-    json: Packed,
-    figure: Live<i64>,
+    row: HeldRow,
     sent_figure: Option<i64>,
 }
 
@@ -194,7 +193,7 @@ impl Contents {
         let metadata = row.metadata();
         let [namespace, name] =
             [&metadata.namespace, &metadata.name].map(|part| part.as_deref().unwrap_or_default());
-        let key = (T::TAG, ObjectKey::new(namespace, name));
+        let key = RowKey::new(T::TAG, namespace, name);
         let Ok(json) = serde_json::to_vec(row) else { return self.remove(&key) };
         if let Reader::Reporter { node } = &self.reader {
             let is_anothers = T::TAG == Kind::Provision
@@ -212,12 +211,17 @@ impl Contents {
         }
         let figure = row.figure();
         self.has_queued |= T::TAG != Kind::CSIStorageCapacity && figure.get().is_some();
-        let json = match self.rows.get(&key).filter(|old| old.json.unpack() == json) {
+        // The hub shares the text of the key that it was first given.
+        let (key, old) = match self.rows.get_key_value(&key) {
+            Some((key, old)) => (key.clone(), Some(&old.row)),
+            None => (key, None),
+        };
+        let json = match old.filter(|old| old.json.unpack() == json) {
             Some(old) if old.figure.get() == figure.get() => return false,
             Some(old) => old.json.clone(),
             None => self.packers.entry(T::TAG).or_default().pack(&json),
         };
-        self.rows.insert(key.clone(), Entry { json, figure, sent_figure: None });
+        self.rows.insert(key.clone(), Entry { row: HeldRow { json, figure }, sent_figure: None });
         self.mark(key)
     }
 
@@ -227,8 +231,8 @@ impl Contents {
 
     fn close(&mut self, kind: Kind) -> bool {
         self.open.remove(&kind);
-        let keys = self.rows.range((kind, ObjectKey::default())..).map(|(key, _)| key);
-        let keys: Vec<_> = keys.take_while(|key| key.0 == kind).cloned().collect();
+        let keys = self.rows.range(RowKey::first(kind)..).map(|(key, _)| key);
+        let keys: Vec<_> = keys.take_while(|key| key.kind == kind).cloned().collect();
         keys.iter().filter(|key| self.remove(key)).count() > 0
     }
 
@@ -264,9 +268,9 @@ impl Contents {
     /// Returns whether any row of the kind has a figure.
     fn sample(&mut self, kind: Kind) -> bool {
         let mut has_figure = false;
-        let rows = self.rows.range((kind, ObjectKey::default())..);
-        for (key, entry) in rows.take_while(|(key, _)| key.0 == kind) {
-            let Some(figure) = entry.figure.get() else { continue };
+        let rows = self.rows.range(RowKey::first(kind)..);
+        for (key, entry) in rows.take_while(|(key, _)| key.kind == kind) {
+            let Some(figure) = entry.row.figure.get() else { continue };
             has_figure = true;
             if let Some(progress) =
                 self.progress.as_mut().filter(|_| entry.sent_figure != Some(figure))
@@ -283,17 +287,12 @@ impl Contents {
         if !is_listing && !progress.is_head_due && progress.dirty.is_empty() {
             return None;
         }
-        let (mut changes, mut size) = (Vec::new(), 0);
+        let mut taken = Taken { is_local: self.reader == Reader::Hub, ..Taken::default() };
         // Changes leave half of the room to a list, so that it ends however many there are.
-        while size < if is_listing { FULL / 2 } else { FULL }
+        while taken.size < if is_listing { FULL / 2 } else { FULL }
             && let Some((key, dirt)) = progress.dirty.pop_first()
         {
-            let change = match self.rows.get_mut(&key) {
-                Some(entry) => entry.change(key, dirt),
-                None => Change::removal(key),
-            };
-            size += change.size();
-            changes.push(change);
+            taken.add(&key, self.rows.get_mut(&key), dirt);
         }
         let begins_list = matches!(progress.list, List::NotBegun);
         let start = match std::mem::replace(&mut progress.list, List::Ended) {
@@ -303,19 +302,17 @@ impl Contents {
         };
         if let Some(start) = start {
             for (key, entry) in self.rows.range_mut((start, Bound::Unbounded)) {
-                if size >= FULL {
+                if taken.size >= FULL {
                     progress.list = List::From(Bound::Included(key.clone()));
                     break;
                 }
-                let change = entry.change(key.clone(), Dirt::Row);
-                size += change.size();
-                changes.push(change);
+                taken.add(key, Some(entry), Dirt::Row);
             }
         }
         progress.is_head_due = false;
         self.sequence += 1;
         let (snapshot_changes, changes) =
-            changes.into_iter().partition(|change| change.kind == Kind::SnapshotOperation);
+            taken.changes.into_iter().partition(|change| change.kind == Kind::SnapshotOperation);
         Some(Report {
             sequence: self.sequence,
             begins_list,
@@ -325,25 +322,39 @@ impl Contents {
             omits_rows: self.omits_rows,
             changes,
             snapshot_changes,
+            local_changes: taken.local_changes,
         })
     }
 }
 
-impl Entry {
-    fn change(&mut self, key: RowKey, dirt: Dirt) -> Change {
-        self.sent_figure = self.figure.get();
-        // A change with neither would be a removal.
-        let is_whole = dirt == Dirt::Row || self.sent_figure.is_none();
-        let packed = is_whole.then(|| self.json.clone());
-        let unpack =
-            |json: &Packed| RawValue::from_string(String::from_utf8(json.unpack()).ok()?).ok();
-        Change {
-            row: packed.as_ref().and_then(unpack).map(Arc::from),
-            packed,
-            figure: self.sent_figure,
-            live: self.figure.clone(),
-            ..Change::removal(key)
+/// The changes of the report that is being made.
+#[derive(Default)]
+struct Taken {
+    is_local: bool,
+    changes: Vec<Change>,
+    local_changes: Vec<(RowKey, Option<HeldRow>)>,
+    size: usize,
+}
+
+impl Taken {
+    /// Without an entry, the change is a removal.
+    fn add(&mut self, key: &RowKey, entry: Option<&mut Entry>, dirt: Dirt) {
+        if self.is_local {
+            self.size += LOCAL_SIZE;
+            return self.local_changes.push((key.clone(), entry.map(|entry| entry.row.clone())));
         }
+        let mut change = Change::removal(key);
+        if let Some(Entry { row, sent_figure }) = entry {
+            *sent_figure = row.figure.get();
+            change.figure = *sent_figure;
+            // A change with neither would be a removal.
+            if dirt == Dirt::Row || change.figure.is_none() {
+                let json = String::from_utf8(row.json.unpack()).ok();
+                change.row = json.and_then(|json| RawValue::from_string(json).ok()).map(Arc::from);
+            }
+        }
+        self.size += change.size();
+        self.changes.push(change);
     }
 }
 
@@ -366,7 +377,7 @@ impl<T: OfKind> RowSink<T> for Sink {
     }
 
     fn remove(&self, namespace: Option<&str>, name: &str) {
-        let key = (T::TAG, ObjectKey::new(namespace.unwrap_or_default(), name));
+        let key = RowKey::new(T::TAG, namespace.unwrap_or_default(), name);
         self.0.edit(|contents| contents.remove(&key));
     }
 

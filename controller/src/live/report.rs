@@ -71,6 +71,17 @@ pub struct Report {
     /// the whole report for one such change in `changes`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub snapshot_changes: Vec<Change>,
+    /// A hub in the same process gets these in place of both, and shares what the outbox holds.
+    /// A key without a row is a removal.
+    #[serde(skip)]
+    pub local_changes: Vec<(RowKey, Option<HeldRow>)>,
+}
+
+/// A row as an outbox or a hub keeps it.
+#[derive(Clone, Debug)]
+pub struct HeldRow {
+    pub json: Packed,
+    pub figure: Live<i64>,
 }
 
 impl Report {
@@ -92,21 +103,16 @@ pub struct Change {
     pub row: Option<Arc<RawValue>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub figure: Option<i64>,
-    /// The figure itself, which only a hub in the same process gets.
-    #[serde(skip)]
-    pub live: Live<i64>,
-    /// The outbox's own copy of `row`, which such a hub shares.
-    #[serde(skip)]
-    pub packed: Option<Packed>,
 }
 
 impl Change {
-    pub fn removal((kind, ObjectKey { namespace, name }): RowKey) -> Self {
-        Self { kind, namespace, name, row: None, figure: None, live: Live::default(), packed: None }
+    pub fn removal(key: &RowKey) -> Self {
+        let ObjectKey { namespace, name } = key.object();
+        Self { kind: key.kind, namespace, name, row: None, figure: None }
     }
 
     pub fn key(&self) -> RowKey {
-        (self.kind, ObjectKey::new(self.namespace.clone(), self.name.clone()))
+        RowKey::new(self.kind, &self.namespace, &self.name)
     }
 
     /// No less than its length as JSON.

@@ -234,11 +234,11 @@ pub(super) fn withhold(report: &mut Report, refusal: &Status) -> bool {
     let is_named = |change: &&mut Change| {
         change.row.is_some()
             && change.kind.name() == details.kind
-            && change.key().1.to_string() == details.name
+            && change.key().object().to_string() == details.name
     };
     // A row that changed during a list is in the report twice.
     let named = report.changes.iter_mut().chain(&mut report.snapshot_changes).filter(is_named);
-    named.map(|change| *change = Change::removal(change.key())).count() > 0
+    named.map(|change| *change = Change::removal(&change.key())).count() > 0
 }
 
 async fn send(

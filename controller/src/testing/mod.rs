@@ -159,6 +159,11 @@ pub fn merged(mut base: Value, change: Value) -> Value {
     base
 }
 
+/// Sinks that nobody reads.
+pub fn sinks() -> chandler_crds::Sinks {
+    crate::Outbox::for_hub().sinks()
+}
+
 pub fn claim_id() -> ObjectId {
     ObjectId { key: ObjectKey::new("ns", "data-web-0"), uid: "1".into() }
 }

@@ -16,7 +16,7 @@ use super::refusal::Refusal;
 use crate::base::part::Part;
 use crate::clients::cluster::ObjectKey;
 use crate::live::kind::{Row, RowKey};
-use crate::live::report::{HEARTBEAT, Report, max_rows, return_window};
+use crate::live::report::{HEARTBEAT, HeldRow, Report, max_rows, return_window};
 
 /// Twice the nodes of the largest cluster that Kubernetes supports.
 const MAX_INSTANCES_OF_DRIVER: usize = 10_000;
@@ -67,7 +67,7 @@ pub struct Instance {
     /// Its rows, each with the report that last had it.
     pub rows: BTreeMap<RowKey, u64>,
     /// Its Provisions as JSON, since they are shown only while the cluster agrees.
-    pub provisions: BTreeMap<ObjectKey, (Box<str>, Live<i64>)>,
+    pub provisions: BTreeMap<ObjectKey, HeldRow>,
     pub heard: Instant,
     /// When it was last known to hold its watch.
     pub seen: Instant,

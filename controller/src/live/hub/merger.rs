@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use chandler_crds::{
-    CapacityState, ControllerSpec, ControllerState, LastError, OperationStatus, Phase, PoolState,
-    Reason, StorageController,
+    CapacityState, ControllerSpec, ControllerState, LastError, OperationStatus, Packer, Phase,
+    PoolState, Reason, StorageController,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use k8s_openapi::jiff::Timestamp;
@@ -43,6 +43,10 @@ pub struct Merger {
     pub own_absence: Option<String>,
     /// The drivers whose CSIDriver has been deleted.
     pub removed_drivers: BTreeSet<SmolStr>,
+    /// For the Provisions of reporters.
+    pub packer: Packer,
+    /// What the local controller's StorageController shows. Each of its reports repeats that.
+    own_spec: Option<ControllerSpec>,
 }
 
 impl Merger {
@@ -59,6 +63,8 @@ impl Merger {
             own_driver: None,
             own_absence: None,
             removed_drivers: BTreeSet::new(),
+            packer: Packer::default(),
+            own_spec: None,
         }
     }
 
@@ -80,7 +86,11 @@ impl Merger {
         }
         (instance.heard, instance.seen, instance.epoch) = (now, now, head.epoch);
         (instance.sequence, instance.omits_rows) = (head.sequence, head.omits_rows);
-        self.put_controller(id, &mut instance, head.controller);
+        let is_repeated =
+            id.is_local() && !head.begins_list && self.own_spec.as_ref() == Some(&head.controller);
+        if !is_repeated {
+            self.put_controller(id, &mut instance, head.controller);
+        }
 
         let mut claims = Vec::new();
         for (key, edit) in edits {
@@ -183,6 +193,9 @@ impl Merger {
         if name != instance.name {
             self.stores.controllers.remove(None, &std::mem::replace(&mut instance.name, name));
         }
+        if id.is_local() {
+            self.own_spec = Some(spec.clone());
+        }
         row.spec = spec;
         row.status.since = Some(Time(instance.since));
         row.status.serving = id.is_local();
@@ -206,10 +219,10 @@ impl Merger {
         if !is_held && !matches!(edit, Edit::Put(..)) {
             return;
         }
-        let (kind, key) = key;
+        let (kind, key) = (key.kind, key.object());
         if kind == Kind::Provision {
-            instance.edit_provision(&key, edit);
-            return claims.push(key);
+            let is_outdated = self.edit_provision(instance, &key, edit);
+            return claims.extend(is_outdated.then_some(key));
         }
         if kind == Kind::SnapshotOperation {
             return self.edit_snapshot(id, &key, edit);
@@ -294,13 +307,14 @@ impl Merger {
                 (ControllerState::Silent, Some(Time(instance.since)));
             self.stores.controllers.put(row);
         }
-        for (kind, key) in instance.rows.keys().filter(|(kind, _)| *kind != Kind::Provision) {
-            if *kind == Kind::SnapshotOperation {
-                self.silence_snapshot(id, key, instance.since);
+        for key in instance.rows.keys().filter(|key| key.kind != Kind::Provision) {
+            let (kind, key) = (key.kind, key.object());
+            if kind == Kind::SnapshotOperation {
+                self.silence_snapshot(id, &key, instance.since);
                 continue;
             }
             let name = served_metadata(id, &key.name).name.unwrap_or_default().into();
-            if let Some(mut row) = self.stores.get(*kind, SmolStr::as_str(&name)) {
+            if let Some(mut row) = self.stores.get(kind, SmolStr::as_str(&name)) {
                 mark_silent(&mut row, id, instance.since);
                 self.put(id, &name, row);
             }

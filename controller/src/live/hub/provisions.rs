@@ -17,6 +17,7 @@ use super::merger::{Merger, mark_operation_silent};
 use crate::base::clock;
 use crate::clients::cluster::{ObjectKey, Resource};
 use crate::live::kind::Row;
+use crate::live::report::HeldRow;
 use crate::model::row_metadata::metadata;
 
 /// The claims whose rows may be out of date.
@@ -56,24 +57,9 @@ fn provision_metadata(driver: &str, claim: &Claim) -> ObjectMeta {
 }
 
 impl Instance {
-    pub fn edit_provision(&mut self, key: &ObjectKey, edit: Edit) {
-        match edit {
-            Edit::Put(Row::Provision(row), figure, _) => {
-                let json = serde_json::to_string(&row).unwrap_or_default();
-                self.provisions.insert(key.clone(), (json.as_str().into(), figure));
-            }
-            Edit::Move(figure) => {
-                if let Some((_, held)) = self.provisions.get_mut(key) {
-                    *held = figure;
-                }
-            }
-            Edit::Put(..) | Edit::Remove => drop(self.provisions.remove(key)),
-        }
-    }
-
     fn provision(&self, id: &InstanceId, key: &ObjectKey) -> Option<Provision> {
-        let (json, figure) = self.provisions.get(key)?;
-        let mut row: Provision = serde_json::from_str(json).ok()?;
+        let HeldRow { json, figure } = self.provisions.get(key)?;
+        let mut row: Provision = serde_json::from_slice(&json.unpack()).ok()?;
         row.set_figure(figure);
         if self.silent_from.is_some() {
             mark_operation_silent(&mut row.status.operation, id, self.since);
@@ -83,6 +69,29 @@ impl Instance {
 }
 
 impl Merger {
+    /// Returns whether the claim's row is to be chosen again.
+    pub fn edit_provision(&mut self, instance: &mut Instance, key: &ObjectKey, edit: Edit) -> bool {
+        match edit {
+            Edit::Put(Row::Provision(row), figure, json) => {
+                let pack = || self.packer.pack(&serde_json::to_vec(&row).unwrap_or_default());
+                let held = HeldRow { json: json.unwrap_or_else(pack), figure };
+                instance.provisions.insert(key.clone(), held.clone());
+                // One driver's API has no other row to choose.
+                if self.scope == ApiScope::Driver {
+                    self.stores.provisions.put_packed(*row, held.json, held.figure);
+                    return false;
+                }
+            }
+            Edit::Move(figure) => {
+                if let Some(held) = instance.provisions.get_mut(key) {
+                    held.figure = figure;
+                }
+            }
+            Edit::Put(..) | Edit::Remove => drop(instance.provisions.remove(key)),
+        }
+        true
+    }
+
     /// Notes a claim, and those whose pods it may hold up.
     pub fn outdate_with_neighbours(&mut self, key: &ObjectKey) {
         self.outdated.claim(key);

@@ -38,7 +38,8 @@ impl Refusal {
     }
 
     /// Names the row at fault, which a reporter then leaves out.
-    pub fn about(mut self, (kind, key): &RowKey) -> Self {
+    pub fn about(mut self, key: &RowKey) -> Self {
+        let (kind, key) = (key.kind, key.object());
         self.0.message = format!("{} {key}: {}", kind.name(), self.0.message);
         self.0.details = Some(StatusDetails {
             kind: kind.name().to_owned(),

@@ -20,7 +20,7 @@ use crate::base::part::Part;
 use crate::clients::cluster::Api;
 use crate::clients::election::Role;
 use crate::live::kind::{Kind, Row};
-use crate::live::report::Report;
+use crate::live::report::{HeldRow, Report};
 use crate::model::row_metadata::cluster_metadata;
 
 const SWEEP_PERIOD: Duration = Duration::from_secs(1);
@@ -233,9 +233,13 @@ fn leads_provisioner(lead: &ControllerSpec) -> bool {
 
 /// The local controller's rows need no vetting, and keep their moving figures.
 fn local_batch(mut report: Report) -> Batch {
-    let edits = report.take_changes().map(|change| {
-        let row = change.row.as_ref().and_then(|json| Row::decode(change.kind, json.get()).ok());
-        (change.key(), row.map_or(Edit::Remove, |row| Edit::Put(row, change.live, change.packed)))
+    let put = |kind, HeldRow { json, figure }| {
+        let row = Row::decode(kind, str::from_utf8(&json.unpack()).ok()?).ok()?;
+        Some(Edit::Put(row, figure, Some(json)))
+    };
+    let edits = std::mem::take(&mut report.local_changes).into_iter().map(|(key, row)| {
+        let edit = row.and_then(|row| put(key.kind, row));
+        (key, edit.unwrap_or(Edit::Remove))
     });
     Batch { edits: edits.collect(), head: report }
 }

@@ -87,7 +87,7 @@ fn foreign_claim(
     cluster: &Cluster,
 ) -> Option<String> {
     let Row::Provision(row) = row else { return None };
-    let claim = cluster.claims.get(&key.1)?;
+    let claim = cluster.claims.get(&key.object())?;
     let is_same_claim = row.metadata.uid == provision_uid(&sender.driver, claim);
     // A row for an earlier claim of this name has another UID, and is not shown anyway.
     let driver = cluster.driver_of(claim).filter(|driver| **driver != sender.driver)?;

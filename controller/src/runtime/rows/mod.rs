@@ -15,6 +15,7 @@ use std::time::Duration;
 use chandler_crds::{OperationStatus, Reason};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 pub use summary::run_summary;
+use tokio::time::Instant;
 pub use waits::run_waits;
 
 use crate::base::part::Part;
@@ -24,6 +25,8 @@ use crate::model::row_metadata::last_error;
 
 /// Changes within this time make one watch event: a quick operation passes through several stages.
 const COALESCE: Duration = Duration::from_millis(20);
+/// The same for the stages within one attempt. In a burst, most are over before this.
+const COALESCE_RUNNING: Duration = Duration::from_millis(200);
 
 /// Starts serving each kind whose parts are led.
 pub fn open(state: &mut State) {
@@ -69,16 +72,26 @@ pub fn open(state: &mut State) {
 
 /// Keeps the open sinks current.
 pub async fn run_rows(context: &Context) -> Infallible {
+    let mut running_due = Instant::now();
     loop {
         context.signals.rows.notified().await;
-        context.with(refresh);
+        let is_running_due = running_due <= Instant::now();
+        if is_running_due {
+            running_due = Instant::now() + COALESCE_RUNNING;
+        }
+        context.with(|state| refresh(state, is_running_due));
         tokio::time::sleep(COALESCE).await;
     }
 }
 
-fn refresh(state: &mut State) {
+fn refresh(state: &mut State, is_running_due: bool) {
     let Some(sinks) = state.rows.sinks.clone() else { return };
-    for key in std::mem::take(&mut state.rows.dirty) {
+    let mut keys = std::mem::take(&mut state.rows.dirty);
+    if is_running_due {
+        keys.append(&mut state.rows.running);
+    }
+    for key in keys {
+        state.rows.running.remove(&key);
         if let Key::Provision(claim) = &key {
             match provision::row(state, &claim.key) {
                 Some(row) => sinks.provisions.put(row),
@@ -95,6 +108,9 @@ fn refresh(state: &mut State) {
             state.rows.names.insert(key, name);
             sinks.operations.put(row);
         }
+    }
+    if !state.rows.running.is_empty() {
+        state.signals.rows.notify_one();
     }
 }
 
@@ -133,4 +149,42 @@ fn sentence(clause: &str) -> String {
     }
     let mut letters = clause.chars();
     letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).chain(['.']).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+    use serde_json::json;
+
+    use super::*;
+    use crate::cache::{Attachment, Volume};
+    use crate::model::queue::{Failure, Lane, Now};
+    use crate::testing::*;
+
+    #[test]
+    fn only_the_stages_within_an_attempt_wait_for_their_turn_and_none_is_forgotten() {
+        let mut fixture = Fixture::default();
+        fixture.state.rows.sinks = Some(sinks());
+        open(&mut fixture.state);
+        fixture.put::<Volume>(volume(json!({}))).put::<Attachment>(attachment(json!({})));
+        let state = &mut fixture.state;
+        // Whether a row is still outdated, and whether the loop will come back for it.
+        let after_refresh = |state: &mut State, is_running_due| {
+            state.signals.rows.notified().now_or_never();
+            refresh(state, is_running_due);
+            let is_outdated = !state.rows.dirty.is_empty() || !state.rows.running.is_empty();
+            (is_outdated, state.signals.rows.notified().now_or_never().is_some())
+        };
+        assert_eq!(after_refresh(state, false), (false, false));
+
+        let (key, _) = state.queue.start(Lane::Attach, Now::read()).unwrap();
+        state.mark_row_dirty(&key);
+        assert_eq!(after_refresh(state, false), (true, true));
+        assert_eq!(after_refresh(state, true), (false, false));
+
+        state.mark_row_dirty(&key);
+        state.queue.finish(&key, Err(Failure::new(Reason::ClusterError, "refused")), Now::read());
+        state.replan(&key);
+        assert_eq!(after_refresh(state, false), (false, false));
+    }
 }

@@ -172,7 +172,7 @@ fn set_queue_gauges(state: &State, metrics: &QueueMetrics, all: &BTreeMap<Lane, 
 
 fn set_journal_gauges(state: &State, metrics: &JournalMetrics) {
     let (mut cleanups, mut possible_leaks) = (0, 0);
-    for (key, _) in state.queue.iter() {
+    for (key, _) in state.queue.iter().filter(|(key, _)| key.part() == Part::Provisioner) {
         let operation_type = operation::subject(state, key).map(|subject| subject.operation_type);
         if matches!(key, Key::PossibleLeak(_)) {
             possible_leaks += 1;
