@@ -170,20 +170,24 @@ impl Builder {
             Ok((listener.local_addr()?, listener))
         };
         let (address, listener) = open().map_err(|cause| Error::Listen(*listen, cause))?;
-        Ok(Server { parts: self, address, listener, keyring, renewal })
+        // Building these takes a megabyte for a moment. The allocator keeps that for the thread that
+        // used it, and the caller's has more use for it than one of the server's.
+        let kinds: Vec<_> = self.stores.iter().map(|store| &store.kind).collect();
+        let documents = Documents::new(group, &kinds);
+        Ok(Server { parts: self, address, listener, keyring, renewal, documents })
     }
 
     fn into_handler(
         self,
         client: &kube::Client,
         keyring: Arc<Keyring>,
+        documents: Documents,
         draining: CancellationToken,
     ) -> Handler {
         let Self { config: Config { group, limits, .. }, metrics, stores, .. } = self;
-        let kinds: Vec<_> = stores.iter().map(|store| &store.kind).collect();
         Handler {
             api_version: format!("{group}/{VERSION}"),
-            documents: Documents::new(&group, &kinds),
+            documents,
             authenticator: Authenticator::new(client.clone()),
             authorizer: Authorizer::new(client.clone()),
             forwarder: Forwarder::new(self.leader, keyring.clone()),
@@ -229,6 +233,7 @@ pub struct Server {
     listener: TcpListener,
     keyring: Arc<Keyring>,
     renewal: Renewal,
+    documents: Documents,
 }
 
 impl Server {
@@ -257,11 +262,11 @@ impl Server {
     /// A kube-apiserver that is down, or a missing right, is logged and waited out: the API must
     /// not take the rest of the process with it.
     pub async fn run(self, client: kube::Client, shutdown: CancellationToken) -> Result<(), Error> {
-        let Self { parts, address, listener, keyring, renewal } = self;
+        let Self { parts, address, listener, keyring, renewal, documents } = self;
         let listener = listener.try_into().map_err(|cause| Error::Listen(address, cause))?;
         let acceptor = Arc::new(tls::server_config(keyring.clone()).map_err(Error::Tls)?).into();
         let delay = parts.config.shutdown_delay;
-        let handler = Arc::new(parts.into_handler(&client, keyring, shutdown));
+        let handler = Arc::new(parts.into_handler(&client, keyring, documents, shutdown));
         let _stop_with_this_future = handler.stop.clone().drop_guard();
         tracing::info!(%address, "serving {}", handler.api_version);
 

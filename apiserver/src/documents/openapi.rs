@@ -33,12 +33,18 @@ pub(super) fn document(group: &str, kinds: &[&Kind], dialect: Dialect) -> Value 
             }
         }
     }
-    let mut document = match dialect {
-        Dialect::V2 => json!({"swagger": "2.0", "definitions": schemas.definitions()}),
-        Dialect::V3 => {
-            json!({"openapi": "3.0.0", "components": {"schemas": schemas.definitions()}})
+    // `json!` would copy them.
+    let (mut document, definitions) = (json!({}), schemas.definitions().into());
+    match dialect {
+        Dialect::V2 => {
+            document["swagger"] = "2.0".into();
+            document["definitions"] = definitions;
         }
-    };
+        Dialect::V3 => {
+            document["openapi"] = "3.0.0".into();
+            document["components"]["schemas"] = definitions;
+        }
+    }
     document["info"] = json!({"title": group, "version": VERSION});
     document["paths"] = paths.into();
     document
