@@ -28,6 +28,11 @@ impl Encoder {
         Self { store, shape, include }
     }
 
+    /// Whether it writes whole objects, whose bytes depend on neither the reader nor the time.
+    pub fn is_plain(&self) -> bool {
+        matches!(self.shape, Shape::Object)
+    }
+
     /// A list, up to its first item.
     pub fn list_start(&self, metadata: &ListMeta, with_columns: bool, out: &mut Vec<u8>) {
         let kind = &self.store.kind;

@@ -154,6 +154,32 @@ async fn a_row_that_leaves_the_selection_is_deleted_with_old_content_and_a_new_v
 }
 
 #[tokio::test]
+async fn watchers_that_share_their_events_get_what_each_would_get_alone() {
+    let watchers = [
+        ("application/json", "fieldSelector=spec.storageClassName=fast"),
+        ("application/json", "fieldSelector=spec.storageClassName=slow"),
+        ("application/json", ""),
+        ("application/json;as=PartialObjectMetadata;v=v1;g=meta.k8s.io", ""),
+    ];
+    let events_of = |watchers: &[(&str, &str)]| {
+        let (mut client, mut all) = (Client::of(vec![]), Vec::new());
+        for (accept, query) in watchers {
+            client = client.accepting(accept);
+            all.push(client.watch(query).unwrap());
+        }
+        client.store.put(named("x"));
+        client.store.put(row("a", "x", None, "slow"));
+        client.store.remove(Some("a"), "x");
+        Vec::from_iter(all.iter_mut().map(Events::ready))
+    };
+    let mut alone = watchers.map(|watcher| events_of(&[watcher]).concat());
+    assert_eq!(alone.each_ref().map(Vec::len), [2, 2, 3, 3]);
+    assert_eq!(events_of(&watchers), alone);
+    alone.reverse();
+    assert_eq!(events_of(&Vec::from_iter(watchers.into_iter().rev())), alone);
+}
+
+#[tokio::test]
 async fn a_version_that_cannot_be_replayed_gets_410_inside_the_stream() {
     let client = Client::of(vec![]);
     let start = client.version();

@@ -174,13 +174,25 @@ impl Watcher {
     fn send_change(&mut self, change: &Change, out: &mut Vec<u8>) {
         let selected = |row: &&Arc<Row>| self.selection.matches(&row.selectable);
         let before = change.before.as_ref().map(|entry| &entry.row).filter(selected);
-        match (before, change.after.as_ref().filter(selected)) {
-            (None, Some(row)) => self.send_row("ADDED", row, change.version, out),
-            (Some(_), Some(row)) => self.send_row("MODIFIED", row, change.version, out),
-            (Some(row), None) => self.send_row("DELETED", row, change.version, out),
-            (None, None) => {}
-        }
         self.cursor = change.version;
+        let (event, row) = match (before, change.after.as_ref().filter(selected)) {
+            (None, Some(row)) => ("ADDED", row),
+            (Some(_), Some(row)) => ("MODIFIED", row),
+            (Some(row), None) => ("DELETED", row),
+            (None, None) => return,
+        };
+        // A row that leaves a selection is sent as it was, while other watchers get it as it is.
+        let is_same_for_all = change.after.as_ref().is_none_or(|after| Arc::ptr_eq(after, row));
+        if is_same_for_all && self.encoder.is_plain() && self.store.watcher_count() > 1 {
+            let object = change.object.get_or_init(|| {
+                let mut object = Vec::new();
+                self.encoder.single(row, change.version, false, &mut object);
+                object.into()
+            });
+            write_event(event, out, |out| out.extend_from_slice(object));
+        } else {
+            self.send_row(event, row, change.version, out);
+        }
     }
 
     /// Ends the watch with a 410 in an `ERROR` event. After any other error, some clients retry the

@@ -7,7 +7,7 @@ use std::borrow::Borrow;
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Bound;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -31,6 +31,8 @@ pub(crate) struct Change {
     pub version: Version,
     pub before: Option<Entry>,
     pub after: Option<Arc<Row>>,
+    /// The event's object, once one of several watchers has encoded it for all of them.
+    pub object: OnceLock<Box<[u8]>>,
     at: Instant,
 }
 
@@ -164,7 +166,13 @@ impl WatchCache {
         if self.history.len() == HISTORY_LENGTH {
             self.history.pop_front();
         }
-        self.history.push_back(Arc::new(Change { version, before, after, at: Instant::now() }));
+        self.history.push_back(Arc::new(Change {
+            version,
+            before,
+            after,
+            object: OnceLock::new(),
+            at: Instant::now(),
+        }));
         self.version = version;
         true
     }

@@ -38,7 +38,9 @@ impl<T: Portable> RowStore<T> for MergedStore<T> {
     fn put(&self, mut row: T) {
         row.metadata_mut().resource_version = None;
         let json = self.untyped.pack(&row);
-        self.insert(json.and_then(|json| Row::portable(&row, json, row.figure())));
+        self.insert(json.and_then(|json| {
+            Row::portable::<T>(self.untyped.selectable(&row), json, row.figure())
+        }));
     }
 
     fn put_packed(&self, mut row: T, json: Packed, figure: Live<i64>) {
@@ -47,7 +49,7 @@ impl<T: Portable> RowStore<T> for MergedStore<T> {
             row.set_figure(&figure);
             return self.put(row);
         }
-        self.insert(Row::portable(&row, json, figure));
+        self.insert(Row::portable::<T>(self.untyped.selectable(&row), json, figure));
     }
 
     fn remove(&self, namespace: Option<&str>, name: &str) {

@@ -21,6 +21,7 @@ pub(crate) use self::cache::{Change, Entry, Span, VersionOutOfRange, WatchCache}
 pub(crate) use self::cache::{HISTORY_AGE, HISTORY_LENGTH};
 pub(crate) use self::merged::MergedStore;
 pub(crate) use self::row::{Key, Row};
+use self::selectable::Names;
 pub(crate) use self::selectable::Selectable;
 use crate::kind::Kind;
 use crate::status::ApiError;
@@ -46,6 +47,8 @@ pub(crate) struct UntypedStore {
     changed: watch::Sender<()>,
     warnings: Mutex<Vec<HeaderValue>>,
     packer: Mutex<Packer>,
+    /// Those of the last row that was put.
+    names: Mutex<Arc<Names>>,
 }
 
 enum State {
@@ -87,6 +90,7 @@ impl UntypedStore {
             changed,
             warnings: Mutex::default(),
             packer: Mutex::default(),
+            names: Mutex::default(),
         })
     }
 
@@ -150,6 +154,10 @@ impl UntypedStore {
         Ok(self.packer.lock().pack(&json))
     }
 
+    fn selectable(&self, row: &impl Served) -> Selectable {
+        Selectable::of(row, &mut self.names.lock())
+    }
+
     fn checked(&self, encoded: Result<Row, serde_json::Error>) -> Option<Arc<Row>> {
         let log = |error: &_| tracing::error!(kind = self.kind.name, %error, "cannot serve a row");
         encoded.inspect_err(log).ok().map(Arc::new)
@@ -164,7 +172,8 @@ impl<T: Served> Store<T> {
 
     fn encode(&self, mut row: T) -> Option<Arc<Row>> {
         row.metadata_mut().resource_version = None;
-        self.untyped.checked(self.untyped.pack(&row).and_then(|json| Row::kept(row, json)))
+        let (selectable, json) = (self.untyped.selectable(&row), self.untyped.pack(&row));
+        self.untyped.checked(json.and_then(|json| Row::kept(row, selectable, json)))
     }
 }
 

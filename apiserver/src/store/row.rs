@@ -60,16 +60,21 @@ pub(crate) struct Row {
     pub selectable: Selectable,
     content: Content,
     json: Packed,
-    metadata: Range<usize>,
+    /// Where in the JSON the value of `metadata` is.
+    metadata: Range<u32>,
 }
 
 impl Row {
-    pub fn kept<T: Served>(row: T, json: Packed) -> Result<Self, serde_json::Error> {
-        Self::assemble(json, Selectable::of(&row), Content::Kept(Box::new(row)))
+    pub fn kept<T: Served>(
+        row: T,
+        selectable: Selectable,
+        json: Packed,
+    ) -> Result<Self, serde_json::Error> {
+        Self::assemble(json, selectable, Content::Kept(Box::new(row)))
     }
 
     pub fn portable<T: Portable>(
-        row: &T,
+        selectable: Selectable,
         json: Packed,
         figure: Live<i64>,
     ) -> Result<Self, serde_json::Error> {
@@ -77,7 +82,7 @@ impl Row {
             figure: Mutex::new(figure),
             cells: |row, now| row.decode::<T>().map(|row| row.cells(now)).unwrap_or_default(),
         };
-        Self::assemble(json, Selectable::of(row), content)
+        Self::assemble(json, selectable, content)
     }
 
     fn assemble(
@@ -96,7 +101,8 @@ impl Row {
         let text = json.unpack();
         let found = serde_json::from_slice::<Object>(&text)?.metadata.get();
         let start = found.as_ptr().addr() - text.as_ptr().addr();
-        let metadata = start..start + found.len();
+        let place = |at: usize| u32::try_from(at).map_err(serde::de::Error::custom);
+        let metadata = place(start)?..place(start + found.len())?;
         Ok(Self { selectable, content, json, metadata })
     }
 
@@ -145,12 +151,14 @@ impl Row {
         for part in [r#"{"kind":""#, kind.name, r#"","apiVersion":""#, &kind.api_version, r#"","#] {
             out.extend_from_slice(part.as_bytes());
         }
-        out.extend_from_slice(&json[1..self.metadata.start]);
-        write_versioned(&json[self.metadata.start..], version, out);
+        let (before, rest) = json.split_at(self.metadata.start as usize);
+        out.extend_from_slice(&before[1..]);
+        write_versioned(rest, version, out);
     }
 
     pub fn write_metadata(&self, version: Version, out: &mut Vec<u8>) {
-        write_versioned(&self.json.unpack()[self.metadata.clone()], version, out);
+        let Range { start, end } = self.metadata;
+        write_versioned(&self.json.unpack()[start as usize..end as usize], version, out);
     }
 }
 
