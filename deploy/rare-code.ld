@@ -20,12 +20,19 @@ SECTIONS {
     *(.text.*18chandler_apiserver7handler* .text.*18chandler_apiserver4read*)
     *(.text.*18chandler_apiserver10connection* .text.*6server4conn* .text.*6rustls6server*)
     *(.text.*5proto2h1* .text.*tungstenite* .text.*7timeout*18chandler_apiserver*)
+    *(.text.*17handle_connection* .text.*7handler* .text.*6Permit* .text.*13authorization*8chandler*)
     /* Features that may be off, and in-tree volume sources. */
     *(.text.*10publishing7publish* .text.*9templates* .text.*13WirePublished*)
     *(.text.*13driver_health* .text.*8protobuf*11k8s_openapi*)
+    *(.text.*9authority* .text.*10unregister* .text.*13DynamicObject* .text.*6Offers*)
+    *(.text.*5parts*9placement* .text.*8steering*7Tracker*)
+    /* Attaching, resizing and deleting. */
+    *(.text.*8attacher3act* .text.*7resizer*3run* .text.*5parts*6delete* .text.*7look_up* .text.*10finalizers*)
     /* Forms of input that serde allows and that seldom come. */
     *(.text.*10serde_json5value*11k8s_openapi* .text.*7StrRead*5cache* .text.*10serde_json*10scheduling*)
     *(.text.*11visit_bytes* .text.*9___Visitor*9visit_seq* .text.*7private*4meta* .text.*10FullObject*)
+    *(.text.*8snapshot*11Deserialize* .text.*5value*10WireSource* .text.*12Deserializer*5parts*)
+    *(.text.*11k8s_openapi*4read* .text.*6option*5Value* .text.*8WireMeta*7Entries*)
     /* Sorting and merging tree nodes. Each type has a copy, and small collections skip it. */
     *(.text.*6stable9quicksort* .text.*6stable5drift* .text.*BalancingContext*)
     /* Backtraces and debug output. */
