@@ -8,6 +8,7 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use crate::model::capacity::accounting::ledger::AccountKey;
+use crate::model::capacity::segments::SegmentId;
 
 /// The least gap between two polls of one account, so that a burst shares them.
 const MIN_GAP: Duration = Duration::from_millis(100);
@@ -42,6 +43,32 @@ struct Turn {
     last_began: Option<Instant>,
 }
 
+/// Every account's turn, by class so that no entry repeats the class's name.
+#[derive(Debug, Default)]
+struct Turns(BTreeMap<SmolStr, BTreeMap<SegmentId, Box<Turn>>>);
+
+impl Turns {
+    fn get(&self, AccountKey { class, segment }: &AccountKey) -> Option<&Turn> {
+        self.0.get(class)?.get(segment).map(Box::as_ref)
+    }
+
+    fn get_mut(&mut self, AccountKey { class, segment }: &AccountKey) -> Option<&mut Turn> {
+        self.0.get_mut(class)?.get_mut(segment).map(Box::as_mut)
+    }
+
+    fn add(&mut self, AccountKey { class, segment }: &AccountKey) {
+        self.0.entry(class.clone()).or_default().entry(*segment).or_default();
+    }
+
+    fn remove(&mut self, AccountKey { class, segment }: &AccountKey) {
+        let Some(turns) = self.0.get_mut(class) else { return };
+        turns.remove(segment);
+        if turns.is_empty() {
+            self.0.remove(class);
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 struct Sweep {
     due: Option<Instant>,
@@ -50,7 +77,7 @@ struct Sweep {
 
 #[derive(Debug, Default)]
 pub struct Schedule {
-    turns: BTreeMap<AccountKey, Box<Turn>>,
+    turns: Turns,
     /// The number of each poll under way. Few accounts have this or the next two, so a turn does not.
     under_way: BTreeMap<AccountKey, u64>,
     /// One poll must begin at this time or later.
@@ -72,7 +99,7 @@ impl Schedule {
 
     /// Polls an account now, even if it is backing off.
     pub fn add(&mut self, account_key: &AccountKey, now: Instant) {
-        self.turns.entry(account_key.clone()).or_default();
+        self.turns.add(account_key);
         self.set(account_key, Some((Priority::Routine, now)));
     }
 
@@ -96,7 +123,7 @@ impl Schedule {
 
     /// Makes sure of one more poll, at `time` or later.
     pub fn recheck(&mut self, account_key: &AccountKey, time: Instant) {
-        if self.turns.contains_key(account_key) {
+        if self.turns.get(account_key).is_some() {
             self.rechecks.insert(account_key.clone(), time);
         }
     }
@@ -105,7 +132,7 @@ impl Schedule {
     pub fn confirm(&mut self, account_key: &AccountKey, now: Instant) -> oneshot::Receiver<()> {
         let (sender, receiver) = oneshot::channel();
         self.hurry(account_key, now);
-        if self.turns.contains_key(account_key) {
+        if self.turns.get(account_key).is_some() {
             self.waiters.entry(account_key.clone()).or_default().push(sender);
         }
         receiver
