@@ -84,7 +84,14 @@ impl<'a> Deserializer<'a> for Value<'a> {
                 message.name
             );
         }
-        value.deserialize_any(visitor)
+        // Through `deserialize_any`, each struct would get code for every other form of value too.
+        let Value { shape, of, raw } = value;
+        match (shape, of) {
+            (Shape::Map, _) => visitor.visit_map(Entries { of, rest: raw.fields()?, raw }),
+            (Shape::Repeated, _) => Err(Malformed("a list stands for a message")),
+            (_, Type::Message(message)) => visitor.visit_map(Fields::new(message, raw)?),
+            _ => Err(Malformed("a scalar stands for a message")),
+        }
     }
 
     fn deserialize_enum<V: Visitor<'a>>(
