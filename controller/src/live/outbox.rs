@@ -69,6 +69,12 @@ struct Progress {
     is_head_due: bool,
 }
 
+impl Progress {
+    fn has_more(&self) -> bool {
+        !matches!(self.list, List::Ended) || self.is_head_due || !self.dirty.is_empty()
+    }
+}
+
 #[derive(Default)]
 enum List {
     #[default]
@@ -158,6 +164,12 @@ impl Outbox {
     /// The next report, if there is anything to say.
     pub(super) fn take(&self) -> Option<Report> {
         self.0.contents.lock().take()
+    }
+
+    /// Whether [`Self::take`] would give a report.
+    pub(super) fn has_more(&self) -> bool {
+        let contents = self.0.contents.lock();
+        contents.lead.is_some() && contents.progress.as_ref().is_some_and(Progress::has_more)
     }
 
     pub(super) fn has_queued(&self) -> bool {
@@ -283,10 +295,10 @@ impl Contents {
 
     fn take(&mut self) -> Option<Report> {
         let ((epoch, controller), progress) = (self.lead.as_ref()?, self.progress.as_mut()?);
-        let is_listing = !matches!(progress.list, List::Ended);
-        if !is_listing && !progress.is_head_due && progress.dirty.is_empty() {
+        if !progress.has_more() {
             return None;
         }
+        let is_listing = !matches!(progress.list, List::Ended);
         let mut taken = Taken { is_local: self.reader == Reader::Hub, ..Taken::default() };
         // Changes leave half of the room to a list, so that it ends however many there are.
         while taken.size < if is_listing { FULL / 2 } else { FULL }

@@ -35,7 +35,9 @@ use kube::core::Status;
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use smol_str::SmolStr;
+use tokio::runtime;
 use tokio::sync::{Notify, watch};
+use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -122,14 +124,27 @@ impl Hub {
                 .send_if_modified(|known| std::mem::replace(known, address.clone()) != address);
             role.send_replace(now);
         };
-        // On a task of its own, so that no long list delays a renewal.
-        let (hub, watched) = (self.clone(), api.clone());
-        let upkeep = tokio::spawn(async move { upkeep::run(&hub, &watched).await });
-        let mut upkeep = tokio_util::task::AbortOnDropHandle::new(upkeep);
+        // On a thread of its own, so that no long list delays a renewal. A task would also move
+        // between the runtime's threads, and the allocator would keep room for rows on each.
+        let (hub, watched, runtime) = (self.clone(), api.clone(), runtime::Handle::current());
+        let stop = CancellationToken::new();
+        let stop_upkeep = stop.clone().drop_guard();
+        let mut upkeep = spawn_blocking(move || {
+            runtime.block_on(async {
+                tokio::select! {
+                    biased;
+                    () = stop.cancelled() => {}
+                    never = upkeep::run(&hub, &watched) => match never {},
+                }
+            });
+        });
         tokio::select! {
             () = parts.follow_api_role(&api, config, snapshotter, group, publish, shutdown) => {}
-            Err(error) = &mut upkeep => tracing::error!("{error}"),
+            Err(error) = &mut upkeep => return tracing::error!("{error}"),
         }
+        // The runtime may end once this returns, and the loop must not outlive its timers.
+        drop(stop_upkeep);
+        upkeep.await.ok();
     }
 
     /// The address of the replica that serves, while that is another.

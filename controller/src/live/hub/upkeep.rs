@@ -19,6 +19,7 @@ use crate::base::clock;
 use crate::base::part::Part;
 use crate::clients::cluster::Api;
 use crate::clients::election::Role;
+use crate::live::Outbox;
 use crate::live::kind::{Kind, Row};
 use crate::live::report::{HeldRow, Report};
 use crate::model::row_metadata::cluster_metadata;
@@ -96,7 +97,6 @@ impl Upkeep {
             merger.stores.hide(*kind);
         }
 
-        let had_report = report.is_some();
         self.follow_local(hub, merger, lead.as_ref(), report, now);
         self.move_gates(hub, merger, lead.as_ref(), now);
         let is_sweep_due = self.swept.is_none_or(|swept| now >= swept + SWEEP_PERIOD);
@@ -118,7 +118,7 @@ impl Upkeep {
                 merger.stores.show(*kind, *epoch);
             }
         }
-        had_report || merger.outdated.has_claims()
+        outbox.is_some_and(Outbox::has_more) || merger.outdated.has_claims()
     }
 
     fn follow_role(&mut self, merger: &mut Merger, role: &Role, now: Instant) {
