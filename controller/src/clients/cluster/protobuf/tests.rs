@@ -5,7 +5,7 @@ use proptest::sample::{Index, select};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::clients::cluster::Resource;
+use crate::clients::cluster::{Resource, reply};
 use crate::testing::protobuf::{BUILT_IN, delimited, encode, envelope, frame, number, read};
 use crate::testing::seeded;
 
@@ -64,6 +64,18 @@ proptest! {
     fn a_list_that_is_cut_short_is_whole_or_an_error((list, bytes) in any_list()) {
         for end in 0..bytes.len() {
             prop_assert!(object::<Value>(&bytes[..end]).ok().is_none_or(|read| read == list));
+        }
+    }
+
+    #[test]
+    fn a_page_hands_over_all_its_items_or_none_if_it_is_cut_short((list, bytes) in any_list()) {
+        let all = list["items"].as_array().cloned().unwrap_or_default();
+        for end in 0..=bytes.len() {
+            let mut items = Vec::<Value>::new();
+            match reply::each_item(&bytes[..end], &mut |item| items.push(item)) {
+                Ok(()) => prop_assert_eq!(&items, &all),
+                Err(_) => prop_assert!(items.is_empty() && end < bytes.len()),
+            }
         }
     }
 
