@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use super::{Key, Row, Version};
 
-/// The most changes that a kind keeps: some 4 MiB of ordinary rows.
+/// The most changes that a kind keeps: some 2 MiB of ordinary rows, or 5 with their events.
 pub(crate) const HISTORY_LENGTH: usize = 4096;
 /// How long a change is kept. Above the bookmark period, so an idle watcher can always resume.
 pub(crate) const HISTORY_AGE: Duration = Duration::from_secs(75);

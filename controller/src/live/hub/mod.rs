@@ -35,9 +35,7 @@ use kube::core::Status;
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use smol_str::SmolStr;
-use tokio::runtime;
 use tokio::sync::{Notify, watch};
-use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -124,27 +122,17 @@ impl Hub {
                 .send_if_modified(|known| std::mem::replace(known, address.clone()) != address);
             role.send_replace(now);
         };
-        // On a thread of its own, so that no long list delays a renewal. A task would also move
-        // between the runtime's threads, and the allocator would keep room for rows on each.
-        let (hub, watched, runtime) = (self.clone(), api.clone(), runtime::Handle::current());
         let stop = CancellationToken::new();
         let stop_upkeep = stop.clone().drop_guard();
-        let mut upkeep = spawn_blocking(move || {
-            runtime.block_on(async {
-                tokio::select! {
-                    biased;
-                    () = stop.cancelled() => {}
-                    never = upkeep::run(&hub, &watched) => match never {},
-                }
-            });
-        });
-        tokio::select! {
-            () = parts.follow_api_role(&api, config, snapshotter, group, publish, shutdown) => {}
-            Err(error) = &mut upkeep => return tracing::error!("{error}"),
-        }
+        let upkeep_ended = match upkeep::spawn(self.clone(), api.clone(), stop) {
+            Ok(ended) => ended,
+            Err(error) => return tracing::error!("cannot start the hub's thread: {error}"),
+        };
+        let role = parts.follow_api_role(&api, config, snapshotter, group, publish, shutdown);
+        upkeep_ended.run_until_cancelled(role).await;
         // The runtime may end once this returns, and the loop must not outlive its timers.
         drop(stop_upkeep);
-        upkeep.await.ok();
+        upkeep_ended.cancelled().await;
     }
 
     /// The address of the replica that serves, while that is another.

@@ -5,11 +5,14 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::future::pending;
 use std::time::Duration;
+use std::{io, thread};
 
 use chandler_crds::{ControllerSpec, StorageController};
 use futures::FutureExt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use tokio::runtime;
 use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
 
 use super::gate::{Gate, HEAD_START, Supply};
 use super::instances::{Batch, Edit, InstanceId};
@@ -42,7 +45,27 @@ struct Upkeep {
     swept: Option<Instant>,
 }
 
-pub async fn run(hub: &Hub, api: &Api) -> Infallible {
+/// Runs the loop until `stop`. The returned token is cancelled once it has ended, also by a panic.
+///
+/// It has a thread, so that no long list delays a renewal of the API's Lease. A task would also
+/// move between the runtime's threads, and the allocator would keep room for rows on each.
+pub fn spawn(hub: Hub, api: Api, stop: CancellationToken) -> io::Result<CancellationToken> {
+    let (runtime, ended) = (runtime::Handle::current(), CancellationToken::new());
+    let guard = ended.clone().drop_guard();
+    thread::Builder::new().name("hub".to_owned()).spawn(move || {
+        let _guard = guard;
+        runtime.block_on(async {
+            tokio::select! {
+                biased;
+                () = stop.cancelled() => {}
+                never = run(&hub, &api) => match never {},
+            }
+        });
+    })?;
+    Ok(ended)
+}
+
+async fn run(hub: &Hub, api: &Api) -> Infallible {
     let (mut upkeep, mut roles) = (Upkeep::default(), hub.0.role.subscribe());
     let (mut watching, mut is_watching) = (pending().boxed(), false);
     loop {
