@@ -84,6 +84,43 @@ fn a_restore_is_not_missed_when_the_revision_has_passed_ours_again() -> Result<(
 }
 
 #[test]
+fn an_attachment_that_a_restore_brings_back_on_a_later_page_keeps_its_volume() -> Result<()> {
+    Bed::private(ClusterOptions::default(), async |bed| {
+        let driver = driver_with_node(bed).await?;
+        // Another driver's attachments fill the first page.
+        let foreign = json!({"spec": {"attacher": "other.example.com"}});
+        let fillers =
+            (0..510).map(|n| bed.attachment(&format!("a{n}"), "none", "n1").with(foreign.clone()));
+        let writes = stream::iter(fillers).map(|object| bed.create(object));
+        writes.buffer_unordered(16).try_for_each(async |_| Ok(())).await?;
+        let chandler = bed.chandler().start().await?;
+        add_class_and_claim(bed, "kept").await?;
+        let volume = bed.bound("kept").await?.name().to_owned();
+        let last = bed.create(bed.attachment("z", &volume, "n1").with(foreign)).await?;
+        let snapshot = bed.cluster.save_etcd().await?;
+        bed.delete(ATTACHMENT, last.name()).await?;
+
+        bed.cluster.restore_etcd(&snapshot).await?;
+        add_class_and_claim(bed, "new").await?;
+        let new = bed.bound("new").await?;
+        // This sorts after it, so once this is attached, the list has got that far.
+        let later = bed.create(bed.attachment("zz", new.name(), "n1")).await?;
+        bed.until(ATTACHMENT, later.name(), |it| it["status"]["attached"] == true).await?;
+        bed.delete(CLAIM, "kept").await?;
+        bed.until(VOLUME, &volume, |pv| pv["status"]["phase"] == "Released").await?;
+        stays(Duration::from_secs(2), "the attached volume is kept", async || {
+            Ok(driver.calls_of(Method::DeleteVolume).await?.is_empty())
+        })
+        .await?;
+
+        bed.delete(ATTACHMENT, last.name()).await?;
+        bed.gone(VOLUME, &volume).await?;
+        assert!(driver.volume(&volume).await?.is_none());
+        chandler.ensure_running()
+    })
+}
+
+#[test]
 fn a_refused_event_is_dropped_and_pauses_nothing() -> Result<()> {
     let folder = keeper::scratch("admission-")?;
     let config = json!({

@@ -265,3 +265,48 @@ fn a_failing_deletion_keeps_the_content_until_the_policy_is_retain() -> Result<(
         Ok(())
     })
 }
+
+#[test]
+fn a_list_that_fails_half_way_loses_no_snapshot_and_misses_no_work() -> Result<()> {
+    Bed::private(ClusterOptions::default(), async |bed| {
+        // With a laxer schema, kube-apiserver stores a content that Chandler cannot read.
+        let crd = "volumesnapshotcontents.snapshot.storage.k8s.io";
+        let mut versions = bed.get(CRD, crd).await?["spec"]["versions"].take();
+        versions[0]["schema"]["openAPIV3Schema"] =
+            json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+        bed.patch(CRD, crd, json!({"spec": {"versions": versions}})).await?;
+        let scene = Scene::new(bed).await?;
+        let chandler = snapshotter(bed).start().await?;
+        let take = async |name| {
+            let content = bed.taken(SNAPSHOT_CONTENT, name).await?;
+            anyhow::Ok(content.text("/status/snapshotHandle").to_owned())
+        };
+        scene.request(bed, "a").await?;
+        scene.request(bed, "y").await?;
+        take("a").await?;
+        let mut kept = vec![take("y").await?];
+
+        let unreadable = bed.dynamic_content("m", "gold", "none").with(json!({
+            "metadata": {"finalizers": null},
+            "spec": {"driver": "other.example.com", "volumeSnapshotClassName": 7},
+        }));
+        eventually("the laxer schema", async || bed.create(unreadable.clone()).await).await?;
+        chandler.logged("unreadable").await?;
+        scene.request(bed, "b").await?;
+        scene.request(bed, "z").await?;
+        bed.discard(SNAPSHOT_CONTENT, "a").await?;
+        // The contents before the unreadable one are still served.
+        kept.push(take("b").await?);
+        bed.gone(SNAPSHOT_CONTENT, "a").await?;
+
+        bed.delete(SNAPSHOT_CONTENT, "m").await?;
+        kept.push(take("z").await?);
+        let mut handles = scene.handles().await?;
+        handles.sort();
+        kept.sort();
+        assert_eq!(handles, kept);
+        assert_eq!(scene.count(Method::CreateSnapshot).await?, 4);
+        assert_eq!(scene.count(Method::DeleteSnapshot).await?, 1);
+        Ok(())
+    })
+}
