@@ -102,7 +102,8 @@ async fn serve(stream: UnixStream, driver: PathBuf, edit: Edit, flaky: Arc<Atomi
     });
     let dies = async {
         loop {
-            tokio::time::sleep(Duration::from_millis(100)).await;
+            // Long enough for the calls that set up a connection, also on a busy machine.
+            tokio::time::sleep(Duration::from_millis(500)).await;
             if flaky.load(Ordering::Relaxed) {
                 break;
             }
