@@ -42,6 +42,8 @@ const LONG_OUTAGE: Duration = Duration::from_mins(2);
 const SWAMPED: u64 = 2;
 /// How many others a per-node instance allows for until a server has told it.
 const ASSUMED_NODES: u32 = 2_500;
+/// What each member of a crowd adds to the time over which it spreads its requests.
+const CROWD_PACE: Duration = Duration::from_millis(12);
 
 /// Reports one instance's rows through kube-apiserver.
 pub struct Reporter {
@@ -103,15 +105,18 @@ impl Reporter {
                 let group = &self.group;
                 warn!(group, "cannot report, which does not affect volumes; retrying: {failure}");
             }
-            let crowd = match self.crowd.load(Ordering::Relaxed) {
-                0 if lead.node_name.is_some() => ASSUMED_NODES,
-                known => known,
-            };
             // A crowd that has swamped kube-apiserver would keep it so at the pace of a failover.
             unanswered = if matches!(failure, Failure::Unanswered) { unanswered + 1 } else { 0 };
             let outage = if unanswered >= SWAMPED { LONG_OUTAGE } else { failing_since.elapsed() };
-            sleep(retry_gap(crowd, failures, outage, fastrand::f64())).await;
+            sleep(retry_gap(self.crowd(&lead), failures, outage, fastrand::f64())).await;
             failures = failures.saturating_add(1);
+        }
+    }
+
+    fn crowd(&self, lead: &ControllerSpec) -> u32 {
+        match self.crowd.load(Ordering::Relaxed) {
+            0 if lead.node_name.is_some() => ASSUMED_NODES,
+            known => known,
         }
     }
 
@@ -130,10 +135,11 @@ impl Reporter {
         let greetings = send(client, watch).await?.into_body();
         self.outbox.begin_list();
         let path = format!("{root}/{target}");
+        let heartbeat = Instant::now() + first_heartbeat(self.crowd(lead), fastrand::f64());
         tokio::select! {
             biased;
             failure = self.listen(greetings) => Err(failure),
-            outcome = self.post_changes(client, &path) => outcome,
+            outcome = self.post_changes(client, &path, heartbeat) => outcome,
         }
     }
 
@@ -173,8 +179,13 @@ impl Reporter {
         }
     }
 
-    async fn post_changes(&self, client: &kube::Client, path: &str) -> Result<(), Failure> {
-        let (mut heartbeat, mut sample) = (Instant::now() + HEARTBEAT, Instant::now());
+    async fn post_changes(
+        &self,
+        client: &kube::Client,
+        path: &str,
+        mut heartbeat: Instant,
+    ) -> Result<(), Failure> {
+        let mut sample = Instant::now();
         while self.outbox.lead().is_some() {
             let now = Instant::now();
             if now >= heartbeat {
@@ -282,14 +293,31 @@ fn retry_gap(crowd: u32, failures: u32, outage: Duration, chance: f64) -> Durati
     let longest = if outage < LONG_OUTAGE {
         (Duration::from_millis(500) * failures.min(5)).max(window)
     } else {
-        (Duration::from_millis(12) * crowd).clamp(Duration::from_secs(10), Duration::from_mins(1))
+        (CROWD_PACE * crowd).clamp(Duration::from_secs(10), Duration::from_mins(1))
     };
     longest.mul_f64(0.5 + chance / 2.0)
+}
+
+/// The wait before a session's first heartbeat. `chance` is random, from 0 to 1.
+///
+/// A crowd returns to a new server within seconds. Without this it would repeat that rush at
+/// every heartbeat, and hold up the reports that have something to say.
+fn first_heartbeat(crowd: u32, chance: f64) -> Duration {
+    HEARTBEAT.saturating_sub((CROWD_PACE * crowd).min(HEARTBEAT).mul_f64(chance))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_crowd_spreads_its_heartbeats_and_none_is_late() {
+        let range = |crowd| [1.0, 0.0].map(|chance| first_heartbeat(crowd, chance).as_millis());
+        assert_eq!(range(0), [65_000, 65_000]);
+        assert_eq!(range(100), [63_800, 65_000]);
+        assert_eq!(range(5_000), [5_000, 65_000]);
+        assert_eq!(range(u32::MAX), [0, 65_000]);
+    }
 
     #[test]
     fn a_crowd_spreads_itself_and_is_back_soon_after_a_failover() {
