@@ -59,6 +59,8 @@ enum Command {
 
 #[tokio::main]
 async fn main() -> ExitCode {
+    // The benchmark runs Chandler's reporters in this process, which must connect as real ones do.
+    chandler::cluster::prefer_x25519();
     let outcome = match Command::parse() {
         Command::Bench(options) => bench::run(options).await,
         Command::BenchFeed(options) => bench::feed::run(options).await,

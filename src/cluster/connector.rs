@@ -82,10 +82,12 @@ impl Service<Uri> for Connector {
     }
 }
 
+/// Has every client of this process offer X25519 first, unless another TLS client was built before.
+///
 /// Each watch has a handshake of its own. rustls would offer P-384 first, which costs both sides
 /// many times as much. kube takes this order from the process's default.
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but it is what kube links")]
-fn prefer_x25519() {
+pub fn prefer_x25519() {
     let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
     // This fails only if there is a default already.
     CryptoProvider { kx_groups, ..ring::default_provider() }.install_default().ok();

@@ -16,6 +16,7 @@ use kube::{Client, Config};
 use tower::ServiceBuilder;
 
 use self::connector::Connector;
+pub use self::connector::prefer_x25519;
 pub(crate) use self::metrics::RequestMetrics;
 use self::token::TokenFile;
 use self::transport::Transport;
