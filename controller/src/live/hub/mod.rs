@@ -53,6 +53,9 @@ use crate::clients::election::{Election, Role};
 use crate::parts::provisioner::{ExtenderRequest, FilterReply, HostScore};
 use crate::runtime::Handle;
 
+/// How long a shutdown waits for the loop to end the turn that it is in.
+const LAST_TURN: Duration = Duration::from_secs(2);
+
 /// Whose rows an API has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -132,7 +135,9 @@ impl Hub {
         upkeep_ended.run_until_cancelled(role).await;
         // The runtime may end once this returns, and the loop must not outlive its timers.
         drop(stop_upkeep);
-        upkeep_ended.cancelled().await;
+        if timeout(LAST_TURN, upkeep_ended.cancelled()).await.is_err() {
+            tracing::warn!("the hub's thread is still busy after {LAST_TURN:?}; stopping anyway");
+        }
     }
 
     /// The address of the replica that serves, while that is another.

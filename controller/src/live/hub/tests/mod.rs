@@ -3,6 +3,7 @@
 mod explanations;
 mod lost;
 mod reports;
+mod shutdown;
 mod snapshots;
 
 use std::collections::BTreeMap;
