@@ -40,8 +40,11 @@ fn every_field_that_is_read_has_the_same_value_in_protobuf_as_in_json() -> Resul
 
         let is_served = |field: &&String| {
             let field = field.to_lowercase();
-            has_attributes.is_some()
-                || !(field.contains("attributescl") || field.contains("modify"))
+            if field.contains("attributescl") || field.contains("modify") {
+                return has_attributes.is_some();
+            }
+            // Before 1.32, kube-apiserver drops a claim's allocated size and its state.
+            !field.contains("allocatedresource") || bed.cluster.minor() >= 32
         };
         let unchecked = Vec::from_iter(all.difference(&filled).filter(is_served));
         ensure!(unchecked.is_empty(), "no sample has a value in {unchecked:?}");
