@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use smol_str::SmolStr;
 use tokio::time::Instant;
 use tracing::{debug, info, warn};
 
@@ -143,17 +144,16 @@ impl Attempt<'_> {
     /// Why a snapshot that the policy says to delete may still be there, if it may.
     fn doubt_after(&self, deletion: &Deletion, secrets: &Secrets) -> Option<String> {
         let content = &self.content;
-        let handle = content.target()?.handle;
         if !content.deletes || content.is_member {
-            None
-        } else if deletion.stored.is_none() {
-            Some(format!("{handle} is not deleted, since it was never looked up"))
-        } else if secrets.is_empty() && content.secret.is_some() {
-            // The driver may have looked in another account, and a miss counts as success.
-            Some(format!("{handle} was deleted without its secret"))
-        } else {
-            None
+            return None;
         }
+        let Some(stored) = &deletion.stored else {
+            let kept = with_others(content, content.target().map(|it| it.handle))?;
+            return Some(format!("{kept} is not deleted, since it was never looked up"));
+        };
+        // The driver may have looked in another account, and a miss counts as success.
+        let lacked_secret = secrets.is_empty() && content.secret.is_some();
+        lacked_secret.then(|| format!("{} was deleted without its secret", stored.handle))
     }
 
     /// Whether the content's snapshot object is known to be gone, so that nobody will release it.
@@ -173,7 +173,8 @@ impl Attempt<'_> {
     pub async fn abandon(&self) -> Outcome {
         let (live, content) = (self.read_live().await?, &self.content);
         let name = self.job.settings().snapshot_name(content.kind, &content.owner.uid);
-        let kept = content.target().map(|it| it.handle).or(content.is_creating.then_some(name));
+        let first = content.target().map(|it| it.handle).or(content.is_creating.then_some(name));
+        let kept = with_others(content, first);
         if let Some(kept) = kept.filter(|_| content.deletes && !content.is_member) {
             let what = format!("{kept} is not deleted, since its content was never released");
             self.report_leak(&what).await?;
@@ -289,6 +290,14 @@ impl Attempt<'_> {
             names.filter_map(|name| state.cache.content(kind, name).cloned()).collect()
         })
     }
+}
+
+/// Lists `first` and the content's further IDs for a report. A content from a backup may have only
+/// the latter, because its status is not restored.
+fn with_others(content: &Content, first: Option<SmolStr>) -> Option<String> {
+    let others = content.others.iter().map(|other| other.handle.as_str());
+    let all = Vec::from_iter(first.as_deref().into_iter().chain(others));
+    (!all.is_empty()).then(|| all.join(", "))
 }
 
 /// Whether the call is over. A reply that cannot be used says that too.
