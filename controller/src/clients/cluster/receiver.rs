@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::error::Status;
 use super::frames::Format;
+use super::reply::Named;
 use super::{Version, reply};
 
 /// What a watch decodes objects into. It must also accept a bookmark's nearly empty object.
@@ -82,6 +83,14 @@ pub(super) enum EventType {
 pub(super) fn status_in(format: Format, frame: &[u8]) -> Option<Status> {
     let event = format.read::<WireEvent<Status>>(frame)?;
     (event.change == EventType::Error).then_some(event.object)
+}
+
+/// Says what is wrong with an event that is neither readable nor an error.
+pub(super) fn complaint_about(format: Format, frame: &[u8]) -> String {
+    match format.read::<WireEvent<Named>>(frame) {
+        Some(event) => format!("unreadable event ({})", event.object.complaint()),
+        None => "unreadable event".into(),
+    }
 }
 
 /// A receiver for the wire type `T`.

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::de::{DeserializeOwned, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use super::protobuf;
+use super::{ObjectKey, protobuf};
 
 /// One page of a list.
 #[derive(Deserialize)]
@@ -23,6 +23,18 @@ pub struct PageMeta {
     pub next: String,
 }
 
+/// An object that is read only for its name, because its own type could not read it.
+#[derive(Deserialize)]
+pub struct Named {
+    metadata: ObjectKey,
+}
+
+impl Named {
+    pub fn complaint(&self) -> String {
+        format!("the object {} is malformed", self.metadata)
+    }
+}
+
 pub fn decode<'a, S: DeserializeSeed<'a>>(body: &'a [u8], seed: S) -> Result<S::Value, String> {
     if body.starts_with(protobuf::MAGIC) {
         return protobuf::object_with(body, seed).map_err(|error| error.to_string());
@@ -35,7 +47,23 @@ pub fn decode<'a, S: DeserializeSeed<'a>>(body: &'a [u8], seed: S) -> Result<S::
 
 /// Hands over the items of a page one by one. A page of wire types would take over a megabyte.
 pub fn each_item<T: DeserializeOwned>(page: &[u8], take: &mut dyn FnMut(T)) -> Result<(), String> {
-    decode(page, Items(take))
+    let mut taken = 0;
+    let mut count_and_take = |item| {
+        taken += 1;
+        take(item);
+    };
+    let result = decode(page, Items(&mut count_and_take));
+    result.map_err(|why| match named_item(page, taken) {
+        Some(item) => format!("{}: {why}", item.complaint()),
+        None => why,
+    })
+}
+
+/// `None` if the page itself is at fault.
+fn named_item(page: &[u8], index: usize) -> Option<Named> {
+    let mut items = Vec::new();
+    decode(page, Items(&mut |item| items.push(item))).ok()?;
+    items.into_iter().nth(index)
 }
 
 /// Visits a page, and then the list of items in it.
@@ -107,5 +135,19 @@ mod tests {
             assert_eq!((&items[..], result.is_ok()), (expected, is_whole), "{page}");
             assert!(!format!("{result:?}").contains("secret"));
         }
+    }
+
+    #[test]
+    fn an_unreadable_item_is_named() {
+        let page = br#"{"items":[
+            {"metadata":{"name":"a"}},
+            {"metadata":{"namespace":"ns","name":"b"},"spec":"secret"},
+            {"metadata":{"name":"c"}}
+        ]}"#;
+        type OnlyMaps =
+            std::collections::HashMap<String, serde_json::Map<String, serde_json::Value>>;
+        let why = each_item::<OnlyMaps>(page, &mut drop).unwrap_err();
+        assert!(why.starts_with("the object ns/b is malformed"), "{why}");
+        assert!(!why.contains("secret"));
     }
 }

@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, error, info, warn};
 
 use super::frames::{Format, Frames};
-use super::receiver::{EventType, Milestone, Receiver, Typed, status_in};
+use super::receiver::{EventType, Milestone, Receiver, Typed, complaint_about, status_in};
 use super::reply::ListPage;
 use super::request::Request;
 use super::{Api, ApiError, ErrorKind, Event, GroupVersion, Listed, Query, Version};
@@ -283,7 +283,12 @@ impl Watch {
         let resource = self.query.resource;
         match status_in(format, frame) {
             Some(status) => ApiError::from_status("watch", resource, &status),
-            None => ApiError::new(ErrorKind::Unknown, "watch", resource, "unreadable event"),
+            None => ApiError::new(
+                ErrorKind::Unknown,
+                "watch",
+                resource,
+                &complaint_about(format, frame),
+            ),
         }
     }
 }

@@ -308,7 +308,7 @@ fn a_list_that_fails_half_way_loses_no_snapshot_and_misses_no_work() -> Result<(
             "spec": {"driver": "other.example.com", "volumeSnapshotClassName": 7},
         }));
         eventually("the laxer schema", async || bed.create(unreadable.clone()).await).await?;
-        chandler.logged("unreadable").await?;
+        chandler.logged(&format!("the object {} is malformed", bed.name("m"))).await?;
         scene.request(bed, "b").await?;
         scene.request(bed, "z").await?;
         bed.discard(SNAPSHOT_CONTENT, "a").await?;
