@@ -19,7 +19,7 @@ pub struct SnapshotterMemory {
     pub uploads: BTreeMap<Uid, Upload>,
     /// The uploads that are old enough to share a budget of polls.
     pub long_uploads: BTreeSet<Uid>,
-    pub holds: BTreeMap<Uid, Hold>,
+    pub holds: BTreeMap<(Uid, Obstacle), Hold>,
 }
 
 /// How a content's last create ended, for as long as the content may not show it. Its annotation
@@ -53,7 +53,15 @@ pub struct Upload {
     pub secrets: Option<BTreeMap<String, String>>,
 }
 
-/// Since when the calls that hold up a content's deletion have failed.
+/// What can hold up a content's deletion. Each has a time limit of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Obstacle {
+    DriverCall,
+    /// The event that reports a possible leak.
+    Report,
+}
+
+/// Since when an [`Obstacle`] has failed.
 #[derive(Clone, Copy, Debug)]
 pub struct Hold {
     pub failing_since: Instant,
@@ -67,7 +75,9 @@ impl SnapshotterMemory {
         self.last_creates.remove(content);
         self.uploads.remove(content);
         self.long_uploads.remove(content);
-        self.holds.remove(content);
+        for obstacle in [Obstacle::DriverCall, Obstacle::Report] {
+            self.holds.remove(&(content.clone(), obstacle));
+        }
     }
 }
 

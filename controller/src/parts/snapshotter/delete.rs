@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use chandler_crds::text::sanitize;
 use serde_json::{Value, json};
 use smol_str::SmolStr;
 use tokio::time::Instant;
@@ -19,7 +20,7 @@ use crate::clients::driver::DriverError;
 use crate::engine::FinalizerEdit;
 use crate::engine::events::{EventReason, snapshotter_component};
 use crate::model::queue::{Failure, Outcome};
-use crate::model::snapshotter::Hold;
+use crate::model::snapshotter::{Hold, Obstacle};
 
 /// How long failing calls hold a content that the Go snapshotter would let go.
 const SHORT_HOLD: Duration = Duration::from_mins(1);
@@ -41,7 +42,7 @@ impl Attempt<'_> {
             Err(failure) => failure,
         };
         if self.content.status.handle.is_none() {
-            self.hold(failure, started, LONG_HOLD)?;
+            self.hold(Obstacle::DriverCall, failure, started, LONG_HOLD)?;
             let (name, volumes) = (&request.name, request.volumes.join(", "));
             let what =
                 format!("the request for {name} of {volumes} was given up with no clear answer");
@@ -49,7 +50,7 @@ impl Attempt<'_> {
             return self.let_go(None).await;
         }
         if failure.driver.as_ref().is_some_and(create::may_have_effect) {
-            self.hold(failure, started, SHORT_HOLD)?;
+            self.hold(Obstacle::DriverCall, failure, started, SHORT_HOLD)?;
         }
         self.remember(|memory, uid| memory.forget(uid));
         self.unmark().await
@@ -84,7 +85,7 @@ impl Attempt<'_> {
             }
         }
         if let Some(failure) = last_failure {
-            self.hold(failure, started, SHORT_HOLD)?;
+            self.hold(Obstacle::DriverCall, failure, started, SHORT_HOLD)?;
             self.report_leak(&format!("the driver does not delete {}", left.join(", "))).await?;
         }
         if let Some(what) = self.doubt_after(deletion, &secrets) {
@@ -148,8 +149,8 @@ impl Attempt<'_> {
             return None;
         }
         let Some(stored) = &deletion.stored else {
-            let kept = with_others(content, content.target().map(|it| it.handle))?;
-            return Some(format!("{kept} is not deleted, since it was never looked up"));
+            let kept = self.list_kept(content.target().map(|it| it.handle))?;
+            return Some(format!("it was never looked up, so Chandler does not delete {kept}"));
         };
         // The driver may have looked in another account, and a miss counts as success.
         let lacked_secret = secrets.is_empty() && content.secret.is_some();
@@ -174,20 +175,32 @@ impl Attempt<'_> {
         let (live, content) = (self.read_live().await?, &self.content);
         let name = self.job.settings().snapshot_name(content.kind, &content.owner.uid);
         let first = content.target().map(|it| it.handle).or(content.is_creating.then_some(name));
-        let kept = with_others(content, first);
+        let kept = self.list_kept(first);
         if let Some(kept) = kept.filter(|_| content.deletes && !content.is_member) {
-            let what = format!("{kept} is not deleted, since its content was never released");
+            let what =
+                format!("its content was never released, so Chandler does not delete {kept}");
             self.report_leak(&what).await?;
         }
         self.let_go(Some(live)).await
     }
 
-    /// The event is all that will remain of the content, so it is written before that goes.
+    /// Lists `first` and the further IDs that no other content wants. A content from a backup may
+    /// have only the latter, because its status is not restored.
+    fn list_kept(&self, first: Option<SmolStr>) -> Option<String> {
+        let others = self.content.others.iter().filter(|other| !self.is_anothers(other));
+        let kept = first.as_deref().into_iter().chain(others.map(|other| other.handle.as_str()));
+        let kept = Vec::from_iter(kept);
+        (!kept.is_empty()).then(|| kept.join(", "))
+    }
+
+    /// The event is all that will remain of the content, so it is written before that goes. If
+    /// events keep failing, the log has to do.
     pub async fn report_leak(&self, what: &str) -> Outcome {
         let (noun, owner) = (self.content.kind.noun(), &self.content.owner.key);
         let message = format!("The backend may keep a {noun} of {owner}: {what}");
-        let message = chandler_crds::text::sanitize(&message, 1024);
-        warn!("{message}");
+        // The log has room for every further ID, and an event may not.
+        warn!("{}", sanitize(&message, 8192));
+        let (message, started) = (sanitize(&message, 1024), Instant::now());
         let event = NewEvent {
             resource: self.resource(),
             object: &self.content.meta.id,
@@ -198,7 +211,9 @@ impl Attempt<'_> {
             time: clock::now(),
         };
         match self.job.api.create_event(event).await {
-            Err(error) if error.kind == ErrorKind::Unknown => return Err(error.into()),
+            Err(error) if error.kind == ErrorKind::Unknown => {
+                self.hold(Obstacle::Report, error.into(), started, SHORT_HOLD)?;
+            }
             Err(error) => debug!("an event was lost: {error}"),
             Ok(_) => {}
         }
@@ -217,11 +232,17 @@ impl Attempt<'_> {
 
     /// Passes the failure on until it has held the content for `limit`, or refusals have for
     /// [`SHORT_HOLD`].
-    fn hold(&self, failure: Failure, started: Instant, limit: Duration) -> Outcome {
+    fn hold(
+        &self,
+        obstacle: Obstacle,
+        failure: Failure,
+        started: Instant,
+        limit: Duration,
+    ) -> Outcome {
         let is_final = is_final(&failure);
         let hold = self.remember(|memory, uid| {
             let first = Hold { failing_since: started, failures: 0, refused_since: None };
-            let hold = memory.holds.entry(uid.clone()).or_insert(first);
+            let hold = memory.holds.entry((uid.clone(), obstacle)).or_insert(first);
             hold.failures = hold.failures.saturating_add(1);
             hold.refused_since = hold.refused_since.or(is_final.then_some(started));
             *hold
@@ -290,14 +311,6 @@ impl Attempt<'_> {
             names.filter_map(|name| state.cache.content(kind, name).cloned()).collect()
         })
     }
-}
-
-/// Lists `first` and the content's further IDs for a report. A content from a backup may have only
-/// the latter, because its status is not restored.
-fn with_others(content: &Content, first: Option<SmolStr>) -> Option<String> {
-    let others = content.others.iter().map(|other| other.handle.as_str());
-    let all = Vec::from_iter(first.as_deref().into_iter().chain(others));
-    (!all.is_empty()).then(|| all.join(", "))
 }
 
 /// Whether the call is over. A reply that cannot be used says that too.

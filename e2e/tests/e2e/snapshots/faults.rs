@@ -224,23 +224,6 @@ fn an_import_that_was_never_looked_up_is_kept_and_reported() -> Result<()> {
 }
 
 #[test]
-fn further_ids_of_a_content_that_lost_its_status_are_kept_and_reported() -> Result<()> {
-    Bed::test(async |bed| {
-        let scene = Scene::new(bed).await?;
-        scene.driver.add_snapshot("second", GIB).await?;
-        // A backup tool restores a content's annotations, but not its status.
-        let others = json!({"chandler.dev/other-snapshots": r#"[{"handle":"second"}]"#});
-        let content = bed.dynamic_content("restored", "gold", &scene.volume);
-        bed.create(content.with(json!({"metadata": {"annotations": others}}))).await?;
-        bed.discard(SNAPSHOT_CONTENT, "restored").await?;
-        let _chandler = snapshotter(bed).start().await?;
-        bed.gone(SNAPSHOT_CONTENT, "restored").await?;
-        assert_eq!(scene.handles().await?, ["second"]);
-        bed.event_saying(&bed.name("restored"), "PossibleLeak", "second").await.map(drop)
-    })
-}
-
-#[test]
 fn a_reply_with_no_id_or_with_another_leaks_nothing() -> Result<()> {
     Bed::test(async |bed| {
         let scene = Scene::new(bed).await?;

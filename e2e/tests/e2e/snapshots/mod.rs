@@ -4,6 +4,7 @@ mod drop_in;
 mod faults;
 mod groups;
 mod life_cycle;
+mod restored;
 mod rows;
 
 use chandler_e2e::bed::snapshots::{CREATING, FINALIZER};
