@@ -5,10 +5,10 @@
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use super::Version;
 use super::error::Status;
 use super::frames::Format;
-use super::reply::Named;
-use super::{Version, reply};
+use super::reply::{self, BadPage};
 
 /// What a watch decodes objects into. It must also accept a bookmark's nearly empty object.
 pub trait Listed: DeserializeOwned {
@@ -56,7 +56,7 @@ pub(super) trait Receiver: Send {
     fn milestone(&mut self, milestone: Milestone);
 
     /// The items before an unreadable one are still put.
-    fn page(&mut self, page: &[u8]) -> Result<(), String>;
+    fn page(&mut self, page: &[u8]) -> Result<(), BadPage>;
 
     /// `None` for an error event, or for one that is unreadable.
     fn frame(&mut self, format: Format, frame: &[u8]) -> Option<(EventType, Version)>;
@@ -85,14 +85,6 @@ pub(super) fn status_in(format: Format, frame: &[u8]) -> Option<Status> {
     (event.change == EventType::Error).then_some(event.object)
 }
 
-/// Says what is wrong with an event that is neither readable nor an error.
-pub(super) fn complaint_about(format: Format, frame: &[u8]) -> String {
-    match format.read::<WireEvent<Named>>(frame) {
-        Some(event) => format!("unreadable event ({})", event.object.complaint()),
-        None => "unreadable event".into(),
-    }
-}
-
 /// A receiver for the wire type `T`.
 pub(super) struct Typed<'a, T>(pub &'a mut (dyn FnMut(Event<T>) + Send));
 
@@ -106,7 +98,7 @@ impl<T: Listed> Receiver for Typed<'_, T> {
         });
     }
 
-    fn page(&mut self, page: &[u8]) -> Result<(), String> {
+    fn page(&mut self, page: &[u8]) -> Result<(), BadPage> {
         reply::each_item(page, &mut |item| (self.0)(Event::Put(item)))
     }
 

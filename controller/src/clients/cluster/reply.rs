@@ -23,16 +23,12 @@ pub struct PageMeta {
     pub next: String,
 }
 
-/// An object that is read only for its name, because its own type could not read it.
-#[derive(Deserialize)]
-pub struct Named {
-    metadata: ObjectKey,
-}
-
-impl Named {
-    pub fn complaint(&self) -> String {
-        format!("the object {} is malformed", self.metadata)
-    }
+/// Why a page could not be read to its end.
+#[derive(Debug)]
+pub struct BadPage {
+    pub why: String,
+    /// The item at fault, unless the page itself is.
+    pub item: Option<ObjectKey>,
 }
 
 pub fn decode<'a, S: DeserializeSeed<'a>>(body: &'a [u8], seed: S) -> Result<S::Value, String> {
@@ -46,24 +42,24 @@ pub fn decode<'a, S: DeserializeSeed<'a>>(body: &'a [u8], seed: S) -> Result<S::
 }
 
 /// Hands over the items of a page one by one. A page of wire types would take over a megabyte.
-pub fn each_item<T: DeserializeOwned>(page: &[u8], take: &mut dyn FnMut(T)) -> Result<(), String> {
+pub fn each_item<T: DeserializeOwned>(page: &[u8], take: &mut dyn FnMut(T)) -> Result<(), BadPage> {
     let mut taken = 0;
     let mut count_and_take = |item| {
         taken += 1;
         take(item);
     };
     let result = decode(page, Items(&mut count_and_take));
-    result.map_err(|why| match named_item(page, taken) {
-        Some(item) => format!("{}: {why}", item.complaint()),
-        None => why,
-    })
+    result.map_err(|why| BadPage { why, item: key_of_item(page, taken) })
 }
 
-/// `None` if the page itself is at fault.
-fn named_item(page: &[u8], index: usize) -> Option<Named> {
-    let mut items = Vec::new();
-    decode(page, Items(&mut |item| items.push(item))).ok()?;
-    items.into_iter().nth(index)
+fn key_of_item(page: &[u8], index: usize) -> Option<ObjectKey> {
+    #[derive(Deserialize)]
+    struct Named {
+        metadata: ObjectKey,
+    }
+    let mut keys = Vec::new();
+    decode(page, Items(&mut |item: Named| keys.push(item.metadata))).ok()?;
+    keys.into_iter().nth(index)
 }
 
 /// Visits a page, and then the list of items in it.
@@ -135,19 +131,5 @@ mod tests {
             assert_eq!((&items[..], result.is_ok()), (expected, is_whole), "{page}");
             assert!(!format!("{result:?}").contains("secret"));
         }
-    }
-
-    #[test]
-    fn an_unreadable_item_is_named() {
-        let page = br#"{"items":[
-            {"metadata":{"name":"a"}},
-            {"metadata":{"namespace":"ns","name":"b"},"spec":"secret"},
-            {"metadata":{"name":"c"}}
-        ]}"#;
-        type OnlyMaps =
-            std::collections::HashMap<String, serde_json::Map<String, serde_json::Value>>;
-        let why = each_item::<OnlyMaps>(page, &mut drop).unwrap_err();
-        assert!(why.starts_with("the object ns/b is malformed"), "{why}");
-        assert!(!why.contains("secret"));
     }
 }

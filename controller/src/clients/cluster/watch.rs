@@ -15,10 +15,10 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, error, info, warn};
 
 use super::frames::{Format, Frames};
-use super::receiver::{EventType, Milestone, Receiver, Typed, complaint_about, status_in};
-use super::reply::ListPage;
+use super::receiver::{EventType, Milestone, Receiver, Typed, status_in};
+use super::reply::{BadPage, ListPage};
 use super::request::Request;
-use super::{Api, ApiError, ErrorKind, Event, GroupVersion, Listed, Query, Version};
+use super::{Api, ApiError, ErrorKind, Event, GroupVersion, Listed, ObjectKey, Query, Version};
 use crate::base::config::Retry;
 
 /// The server ends a watch after this many seconds, plus up to as many again.
@@ -55,6 +55,8 @@ pub struct Watch {
     failures: u32,
     /// The failure that was last logged, so that a lasting one takes one line.
     reported: Option<ErrorKind>,
+    /// The object that was last logged as the one at which the list stops.
+    malformed: Option<ObjectKey>,
 }
 
 /// How the next attempt begins.
@@ -81,6 +83,7 @@ impl Watch {
             has_followed: false,
             failures: 0,
             reported: None,
+            malformed: None,
         }
     }
 
@@ -257,13 +260,24 @@ impl Watch {
                 self.note_list(version.insert(metadata.resource_version.as_str().into()));
                 receiver.milestone(Milestone::Listing);
             }
-            receiver.page(&page).map_err(|why| request.unreadable(&why))?;
+            if let Err(BadPage { why, item }) = receiver.page(&page) {
+                self.note_malformed(item);
+                return Err(request.unreadable(&why));
+            }
             after = metadata.next;
             if after.is_empty() {
                 receiver.milestone(Milestone::Listed);
                 self.version = version;
+                self.malformed = None;
                 return Ok(());
             }
+        }
+    }
+
+    fn note_malformed(&mut self, item: Option<ObjectKey>) {
+        if let Some(key) = item.filter(|key| self.malformed.as_ref() != Some(key)) {
+            error!(resource = %self.query.resource, "the object {key} is malformed, and stops the list");
+            self.malformed = Some(key);
         }
     }
 
@@ -283,12 +297,7 @@ impl Watch {
         let resource = self.query.resource;
         match status_in(format, frame) {
             Some(status) => ApiError::from_status("watch", resource, &status),
-            None => ApiError::new(
-                ErrorKind::Unknown,
-                "watch",
-                resource,
-                &complaint_about(format, frame),
-            ),
+            None => ApiError::new(ErrorKind::Unknown, "watch", resource, "unreadable event"),
         }
     }
 }

@@ -299,7 +299,12 @@ fn a_list_that_fails_half_way_loses_no_snapshot_and_misses_no_work() -> Result<(
         kept.push(take("b").await?);
         bed.gone(SNAPSHOT_CONTENT, "a").await?;
 
+        // A second one is named once the first is out of the way.
+        let second = unreadable.with(json!({"metadata": {"name": bed.name("n")}}));
+        bed.create(second).await?;
         bed.delete(SNAPSHOT_CONTENT, "m").await?;
+        chandler.logged(&format!("the object {} is malformed", bed.name("n"))).await?;
+        bed.delete(SNAPSHOT_CONTENT, "n").await?;
         kept.push(take("z").await?);
         let mut handles = scene.handles().await?;
         handles.sort();
